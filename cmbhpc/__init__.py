@@ -1,0 +1,47 @@
+"""Machine learning for CMB cosmology on clusters.
+
+The public names load on first use, so that importing the package costs nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "CmbhpcError": "errors",
+    "Spectra": "spectra",
+    "camb_spectra": "physics.boltzmann",
+    "load": "loading",
+    "load_experiment": "experiments.planck",
+    "open_dataset": "store.dataset",
+    "read_spectra": "experiments.text",
+}
+__all__ = [
+    "CmbhpcError",
+    "Spectra",
+    "camb_spectra",
+    "load",
+    "load_experiment",
+    "open_dataset",
+    "read_spectra",
+]
+
+if TYPE_CHECKING:
+    from cmbhpc.errors import CmbhpcError
+    from cmbhpc.experiments.planck import load_experiment
+    from cmbhpc.experiments.text import read_spectra
+    from cmbhpc.loading import load
+    from cmbhpc.physics.boltzmann import camb_spectra
+    from cmbhpc.spectra import Spectra
+    from cmbhpc.store.dataset import open_dataset
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'cmbhpc' has no attribute {name!r}")
+    return getattr(import_module(f"cmbhpc.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""Measured band powers: binning, covariance and readers."""

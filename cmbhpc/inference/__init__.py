@@ -1,0 +1,1 @@
+"""Posteriors, ensemble MCMC and the checks that a result must pass."""

@@ -1,0 +1,1 @@
+"""Surrogates and networks. Nothing here reads a file or talks to another rank."""

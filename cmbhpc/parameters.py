@@ -1,0 +1,67 @@
+"""The cosmological parameters, under Cobaya's names."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from cmbhpc.errors import InputError, nearest
+
+
+class Parameter(NamedTuple):
+    """What is known of one parameter; `low` and `high` bound the values that make sense."""
+
+    fiducial: float
+    low: float
+    high: float
+    label: str
+    unit: str = ""
+
+
+# Fiducial values: the Planck 2018 TT,TE,EE+lowE+lensing best fit, with today's standard nnu.
+COSMOLOGY = {
+    "H0": Parameter(67.32117, 20.0, 150.0, "H_0", "km/s/Mpc"),
+    "ombh2": Parameter(0.0223828, 0.005, 0.04, r"\Omega_\mathrm{b} h^2"),
+    "omch2": Parameter(0.1201075, 0.001, 0.99, r"\Omega_\mathrm{c} h^2"),
+    "tau": Parameter(0.05430842, 0.002, 0.8, r"\tau"),
+    "logA": Parameter(3.044784, 1.0, 5.0, r"\ln(10^{10} A_\mathrm{s})"),
+    "ns": Parameter(0.9660499, 0.4, 1.6, r"n_\mathrm{s}"),
+    "mnu": Parameter(0.06, 0.0, 5.0, r"\sum m_\nu", "eV"),
+    "meffsterile": Parameter(0.0, 0.0, 10.0, r"m_{\nu,\mathrm{sterile}}^\mathrm{eff}", "eV"),
+    "nnu": Parameter(3.044, 0.05, 10.0, r"N_\mathrm{eff}"),
+    "omk": Parameter(0.0, -0.3, 0.3, r"\Omega_K"),
+    "r": Parameter(0.0, 0.0, 3.0, "r"),
+    "w": Parameter(-1.0, -3.0, 0.0, "w_0"),
+    "wa": Parameter(0.0, -5.0, 3.0, "w_a"),
+}
+CALIBRATION = "A_planck"
+PARAMETERS = {**COSMOLOGY, CALIBRATION: Parameter(1.0, 0.5, 1.5, r"y_\mathrm{cal}")}
+FIDUCIAL = {name: parameter.fiducial for name, parameter in COSMOLOGY.items()}
+
+
+def check_name(name: str, known: Mapping[str, object] = PARAMETERS) -> None:
+    """Refuse a name that is not among `known`, and offer the nearest one."""
+    if name not in known:
+        raise InputError(f"unknown parameter {name!r}; did you mean {nearest(name, known)!r}?")
+
+
+def check_value(name: str, value: float) -> None:
+    """Refuse a value that no cosmology has, such as h given as H0."""
+    parameter = PARAMETERS[name]
+    if not parameter.low <= value <= parameter.high:
+        raise InputError(
+            f"{name} = {value:g} is outside [{parameter.low:g}, {parameter.high:g}]"
+            f" {parameter.unit}".rstrip()
+        )
+
+
+def complete_cosmology(values: Mapping[str, float]) -> dict[str, float]:
+    """All 13 parameters: those given, checked, and the fiducial ones. `As` may stand for logA."""
+    given = {name: float(value) for name, value in values.items()}
+    if "As" in given:
+        if "logA" in given or not given["As"] > 0:
+            raise InputError("give either logA or a positive As")
+        given["logA"] = math.log(1e10 * given.pop("As"))
+    for name, value in given.items():
+        check_name(name, COSMOLOGY)
+        check_value(name, value)
+    return FIDUCIAL | given

@@ -1,0 +1,1 @@
+"""Spectra from first principles, and the points at which to compute them."""

@@ -1,0 +1,79 @@
+"""Lensed CMB spectra from CAMB."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import camb
+import numpy as np
+
+from cmbhpc.errors import CmbhpcError
+from cmbhpc.parameters import complete_cosmology
+from cmbhpc.spectra import Spectra
+
+
+class CambFailure(CmbhpcError):
+    """CAMB has no spectra for this cosmology."""
+
+
+def camb_parameters(
+    cosmology: Mapping[str, float],
+    *,
+    lmax: int,
+    lens_potential_accuracy: int = 1,
+    accuracy_boost: float = 1.0,
+) -> Any:
+    """CAMB's input for a cosmology; parameters that are not given take their fiducial values.
+
+    Helium follows from BBN, one neutrino carries the mass, dark energy is PPF (so w may cross
+    -1), and tensors obey the inflationary consistency relation.
+    """
+    values = complete_cosmology(cosmology)
+    parameters = camb.CAMBparams()
+    parameters.set_dark_energy(w=values["w"], wa=values["wa"], dark_energy_model="ppf")
+    background = ("H0", "ombh2", "omch2", "omk", "tau", "mnu", "nnu", "meffsterile")
+    parameters.set_cosmology(**{name: values[name] for name in background})
+    parameters.InitPower.set_params(
+        As=1e-10 * math.exp(values["logA"]), ns=values["ns"], r=values["r"], nt=None
+    )
+    parameters.WantTensors = values["r"] > 0
+    parameters.set_accuracy(AccuracyBoost=accuracy_boost)
+    parameters.set_for_lmax(lmax, lens_potential_accuracy=lens_potential_accuracy)
+    return parameters
+
+
+def solve(
+    cosmology: Mapping[str, float],
+    *,
+    lmax: int = 2508,
+    lens_potential_accuracy: int = 1,
+    accuracy_boost: float = 1.0,
+) -> tuple[Spectra, float]:
+    """Lensed spectra from ell = 2 to `lmax`, and the acoustic scale 100 theta_star.
+
+    Raises
+    ------
+    CambFailure
+        If CAMB rejects the cosmology, or returns spectra that are not finite and positive.
+    """
+    try:
+        results = camb.get_results(
+            camb_parameters(
+                cosmology,
+                lmax=lmax,
+                lens_potential_accuracy=lens_potential_accuracy,
+                accuracy_boost=accuracy_boost,
+            )
+        )
+        tt, ee, bb, te = results.get_total_cls(lmax, CMB_unit="muK")[2:].T
+    except (camb.CAMBError, camb.CAMBValueError) as error:
+        raise CambFailure(" ".join(str(error).split())) from error
+    if not (np.isfinite([tt, ee, te]).all() and (tt > 0).all() and (ee > 0).all()):
+        raise CambFailure("CAMB returned spectra that are not finite and positive")
+    theta_star = float(results.get_derived_params()["thetastar"])
+    return Spectra(np.arange(2, lmax + 1), tt, te, ee, bb), theta_star
+
+
+def camb_spectra(cosmology: Mapping[str, float], **accuracy: Any) -> Spectra:
+    """Lensed spectra of one cosmology. The options are those of `solve`."""
+    return solve(cosmology, **accuracy)[0]

@@ -1,0 +1,1 @@
+"""Fitting the emulator, and the DDP loop that trains the networks."""
