@@ -29,6 +29,8 @@ def camb_parameters(
     -1), and tensors obey the inflationary consistency relation.
     """
     values = complete_cosmology(cosmology)
+    if values["meffsterile"] > 0 and values["nnu"] <= camb.constants.default_nnu:
+        raise CambFailure(f"a massive sterile neutrino needs nnu > {camb.constants.default_nnu}")
     parameters = camb.CAMBparams()
     parameters.set_dark_energy(w=values["w"], wa=values["wa"], dark_energy_model="ppf")
     background = ("H0", "ombh2", "omch2", "omk", "tau", "mnu", "nnu", "meffsterile")
@@ -66,7 +68,7 @@ def solve(
             )
         )
         tt, ee, bb, te = results.get_total_cls(lmax, CMB_unit="muK")[2:].T
-    except (camb.CAMBError, camb.CAMBValueError) as error:
+    except (camb.CAMBError, camb.CAMBValueError, camb.CAMBFortranError) as error:
         raise CambFailure(" ".join(str(error).split())) from error
     if not (np.isfinite([tt, ee, te]).all() and (tt > 0).all() and (ee > 0).all()):
         raise CambFailure("CAMB returned spectra that are not finite and positive")

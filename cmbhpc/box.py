@@ -1,0 +1,92 @@
+"""The region of parameter space in which a surrogate may be used."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cmbhpc.arrays import Floats
+from cmbhpc.errors import InputError
+from cmbhpc.parameters import COSMOLOGY, check_name
+
+
+class OutsideBoxError(InputError):
+    """A surrogate was asked about a cosmology that it was not trained for."""
+
+
+@dataclass(frozen=True)
+class Box:
+    """Ranges of the parameters that vary, and the values of those that do not.
+
+    A point is a row of the varied parameters, in the order of `ranges`.
+    """
+
+    ranges: dict[str, tuple[float, float]]
+    fixed: dict[str, float]
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self.ranges)
+
+    @cached_property
+    def low(self) -> Floats:
+        return np.array([low for low, _ in self.ranges.values()])
+
+    @cached_property
+    def high(self) -> Floats:
+        return np.array([high for _, high in self.ranges.values()])
+
+    def scale(self, unit_points: Floats) -> Floats:
+        """Map points of the unit cube into the box."""
+        return np.minimum(self.low + unit_points * (self.high - self.low), self.high)
+
+    def cosmology(self, point: Floats) -> dict[str, float]:
+        """Every parameter of one point, by name."""
+        return self.fixed | dict(zip(self.names, point.tolist(), strict=True))
+
+    def column(self, points: Floats, name: str) -> Floats:
+        """One parameter of many points, whether it varies or not."""
+        if name in self.ranges:
+            return points[:, self.names.index(name)]
+        return np.full(len(points), self.fixed[name])
+
+    def points(self, values: Mapping[str, ArrayLike]) -> Floats:
+        """Check named scalars or arrays, and broadcast them to points of shape (..., varied).
+
+        `As` may stand for logA. A fixed parameter may be given, at its fixed value.
+        """
+        given = {name: np.asarray(value, dtype=float) for name, value in values.items()}
+        if "As" in given:
+            if "logA" in given or not np.all(given["As"] > 0):
+                raise InputError("give either logA or a positive As")
+            given["logA"] = np.log(1e10 * given.pop("As"))
+        for name in given.keys() - self.ranges.keys():
+            check_name(name, COSMOLOGY)
+            if not np.allclose(given[name], self.fixed[name], rtol=1e-9, atol=0):
+                raise OutsideBoxError(f"this model was trained at {name} = {self.fixed[name]} only")
+        if missing := [name for name in self.names if name not in given]:
+            raise InputError(f"this model also needs {', '.join(missing)}")
+
+        points = np.empty((*np.broadcast(*given.values()).shape, len(self.names)))
+        for index, name in enumerate(self.names):
+            points[..., index] = given[name]
+        inside = (points >= self.low) & (points <= self.high)
+        if not inside.all():
+            first = tuple(np.argwhere(~inside)[0])
+            name = self.names[first[-1]]
+            raise OutsideBoxError(
+                f"{name} = {points[first]:g} is outside the range that this model was trained on,"
+                f" {list(self.ranges[name])}"
+            )
+        return points
+
+    def to_json(self) -> dict[str, Any]:
+        # Pairs, because the order of the ranges is the order of a point's columns.
+        return {"ranges": list(self.ranges.items()), "fixed": self.fixed}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Box":
+        return cls({name: (low, high) for name, (low, high) in stored["ranges"]}, stored["fixed"])

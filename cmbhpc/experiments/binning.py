@@ -1,0 +1,81 @@
+"""Band powers: weighted means of spectra over ranges of multipoles."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+
+from cmbhpc.arrays import Array, Floats
+from cmbhpc.errors import InputError
+from cmbhpc.spectra import KINDS, Spectra, dl_over_cl
+
+PLANCK_ELL = np.arange(30, 2509)
+
+
+def fingerprint(*arrays: Array) -> str:
+    """A short checksum, in single precision so that it is the same on every machine."""
+    content = b"".join(np.asarray(array, dtype="<f4").tobytes() for array in arrays)
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+@dataclass(frozen=True, eq=False)
+class Binning:
+    """A linear map from spectra to one vector of band powers: TT, then TE, then EE.
+
+    Attributes
+    ----------
+    ell
+        The consecutive multipoles that the windows cover.
+    windows, centres
+        For each spectrum, the matrix (bins, ell) that acts on D_ell, and the bins' effective ell.
+    """
+
+    ell: Array
+    windows: dict[str, Floats]
+    centres: dict[str, Floats]
+
+    @classmethod
+    def from_weights(cls, ell: Array, weights: Mapping[str, Floats]) -> "Binning":
+        """Planck's convention: average C_ell with `weights`, then make it D_ell at the mean ell."""
+        centres = {kind: weights[kind] @ ell / weights[kind].sum(axis=1) for kind in KINDS}
+        windows = {
+            kind: dl_over_cl(centres[kind])[:, None] * weights[kind] / dl_over_cl(ell)
+            for kind in KINDS
+        }
+        return cls(ell, windows, centres)
+
+    @cached_property
+    def slices(self) -> dict[str, slice]:
+        """Where each spectrum lies in the vector."""
+        ends = np.cumsum([0, *(len(self.centres[kind]) for kind in KINDS)]).tolist()
+        return {kind: slice(ends[i], ends[i + 1]) for i, kind in enumerate(KINDS)}
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(self.ell, *self.windows.values())
+
+    def __call__(self, spectra: Spectra) -> Floats:
+        """Band powers (..., bins) in muK^2."""
+        start = int(np.searchsorted(spectra.ell, self.ell[0]))
+        covered = slice(start, start + len(self.ell))
+        if not np.array_equal(spectra.ell[covered], self.ell):
+            raise InputError(
+                f"these band powers need every ell from {self.ell[0]} to {self.ell[-1]}, but the"
+                f" spectra have {len(spectra.ell)} values from {spectra.ell[0]} to {spectra.ell[-1]}"
+            )
+        parts = [getattr(spectra, kind)[..., covered] @ self.windows[kind].T for kind in KINDS]
+        return np.concatenate(parts, axis=-1)
+
+
+@cache
+def planck_binning() -> Binning:
+    """The 83 + 66 + 66 bins of Planck's published spectra: 30 wide, weighted by ell (ell + 1)."""
+    weights = {}
+    for kind, last in zip(KINDS, (2508, 1996, 1996), strict=True):
+        firsts = np.arange(30, last, 30)[:, None]
+        inside = (firsts <= PLANCK_ELL) & (np.minimum(firsts + 29, last) >= PLANCK_ELL)
+        weight = inside * dl_over_cl(PLANCK_ELL)
+        weights[kind] = weight / weight.sum(axis=1, keepdims=True)
+    return Binning.from_weights(PLANCK_ELL, weights)

@@ -1,0 +1,53 @@
+"""The one likelihood: Gaussian in band powers."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cmbhpc.arrays import Floats, Ints
+from cmbhpc.errors import InputError
+from cmbhpc.experiments.binning import Binning
+from cmbhpc.spectra import KINDS, Spectra
+
+
+@dataclass(frozen=True, eq=False)
+class Experiment:
+    """Measured band powers (D_ell in muK^2) and their covariance, over all bins of `binning`.
+
+    The likelihood uses the spectra named in `used`.
+    """
+
+    name: str
+    binning: Binning
+    data: Floats
+    covariance: Floats
+    used: tuple[str, ...] = KINDS
+
+    def __post_init__(self) -> None:
+        if not self.used or set(self.used) - set(KINDS):
+            raise InputError(f"spectra must be some of {KINDS}, not {self.used!r}")
+
+    @cached_property
+    def used_bins(self) -> Ints:
+        bins = np.arange(len(self.data))
+        return np.concatenate([bins[self.binning.slices[k]] for k in KINDS if k in self.used])
+
+    @cached_property
+    def _whitening(self) -> Floats:
+        covariance = self.covariance[np.ix_(self.used_bins, self.used_bins)]
+        return np.asarray(np.linalg.inv(np.linalg.cholesky(covariance)).T)
+
+    def whiten(self, band_powers: Floats) -> Floats:
+        """(..., bins) to (..., used bins), in which the noise is independent with unit variance."""
+        return band_powers[..., self.used_bins] @ self._whitening
+
+    def delta_chi2(self, first: Floats, second: Floats) -> Floats:
+        """The squared distance between band powers, in units of the noise."""
+        return np.asarray(np.sum(self.whiten(first - second) ** 2, axis=-1))[()]
+
+    def chi2(self, spectra: Spectra, calibration: ArrayLike = 1.0) -> Floats:
+        """chi^2 of the data, one for each cosmology; theory is divided by `calibration` squared."""
+        theory = self.binning(spectra) / np.asarray(calibration, dtype=float)[..., None] ** 2
+        return self.delta_chi2(self.data, theory)

@@ -1,0 +1,1 @@
+"""Smooth functions of several variables, fitted to scattered points."""

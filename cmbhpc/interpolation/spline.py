@@ -1,0 +1,81 @@
+"""Quintic polyharmonic splines, for functions with bends that a polynomial would overshoot."""
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from cmbhpc.arrays import Array, Floats
+from cmbhpc.interpolation.polynomial import Polynomial
+
+TUNING_POINTS = 400  # each trial of the scales costs the cube of this
+RIDGE = 1e-11  # keeps the system solvable when points nearly coincide
+
+
+def _kernel(a: Floats, b: Floats) -> Floats:
+    squared = np.maximum((a * a).sum(axis=1)[:, None] + (b * b).sum(axis=1) - 2 * a @ b.T, 0.0)
+    return np.asarray(-squared * squared * np.sqrt(squared))
+
+
+@dataclass(frozen=True, eq=False)
+class Spline:
+    """A quadratic trend plus a sum of r^5 terms, with a length scale for each variable."""
+
+    trend: Polynomial
+    scales: Floats
+    centres: Floats
+    weights: Floats
+
+    def __call__(self, x: Floats) -> Floats:
+        """Values (n, outputs) at the points x (n, variables)."""
+        scaled = (x - self.trend.low) * self.scales
+        return self.trend(x) + _kernel(scaled, self.centres) @ self.weights
+
+    def to_arrays(self, prefix: str) -> dict[str, Array]:
+        own = {"scales": self.scales, "centres": self.centres, "weights": self.weights}
+        return self.trend.to_arrays(prefix) | {f"{prefix}.{name}": own[name] for name in own}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array], prefix: str) -> "Spline":
+        own = (arrays[f"{prefix}.{name}"] for name in ("scales", "centres", "weights"))
+        return cls(Polynomial.from_arrays(arrays, prefix), *own)
+
+
+def fit_spline(x: Floats, y: Floats) -> Spline:
+    """Interpolate y (n, outputs), with the scales that give the least leave-one-out error.
+
+    That error has a closed form (Rippa 1999, Adv. Comput. Math. 11, 193).
+    """
+    from scipy.optimize import minimize
+
+    low, high = x.min(axis=0), x.max(axis=0)
+    variables = x.shape[1]
+    pairs = itertools.combinations_with_replacement(np.eye(variables + 1, dtype=int)[:, 1:], 2)
+    degrees = np.array([first + second for first, second in pairs])
+    trend = Polynomial(low, high, degrees, np.empty(0)).terms(x).T
+
+    def scales_from(log_scales: Floats) -> Floats:
+        return np.asarray(np.exp(log_scales - log_scales.max()) / (high - low))
+
+    def system(log_scales: Floats, count: int) -> Floats:
+        centres, terms = (x[:count] - low) * scales_from(log_scales), trend[:count]
+        kernel = _kernel(centres, centres) + RIDGE * np.eye(len(centres))
+        return np.block([[kernel, terms], [terms.T, np.zeros((len(degrees),) * 2)]])
+
+    def leave_one_out(log_scales: Floats) -> float:
+        count = min(len(x), TUNING_POINTS)
+        inverse = np.linalg.inv(system(log_scales, count))[:count, :count]
+        return float(np.log(np.mean((inverse @ y[:count] / np.diag(inverse)[:, None]) ** 2) + 1e-30))
+
+    best = minimize(
+        leave_one_out,
+        min(2.3 * (np.eye(variables) - 1), key=leave_one_out),
+        method="L-BFGS-B",
+        bounds=[(-5.0, 0.0)] * variables,
+        options={"eps": 1e-3, "maxiter": 10},
+    ).x
+    padded = np.vstack([y, np.zeros((len(degrees), y.shape[1]))])
+    weights, coefficients = np.split(np.linalg.solve(system(best, len(x)), padded), [len(x)])
+    scales = scales_from(best)
+    return Spline(Polynomial(low, high, degrees, coefficients), scales, (x - low) * scales, weights)

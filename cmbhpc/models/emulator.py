@@ -1,0 +1,158 @@
+"""A polynomial emulator: cosmological parameters to lensed spectra at every multipole."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cmbhpc.arrays import Array, Floats
+from cmbhpc.box import Box
+from cmbhpc.interpolation.polynomial import Polynomial
+from cmbhpc.interpolation.spline import Spline
+from cmbhpc.spectra import Spectra
+
+# Below this multipole reionisation changes EE a hundredfold, so it is fitted in logarithms.
+# From it upwards the spectra are linear in the polynomial, which lets a likelihood fold them.
+SPLIT_ELL = 30
+NOT_IN_ACOUSTIC_SCALE = ("tau", "logA", "ns", "r")
+
+
+def to_logs(stacked: Floats) -> Floats:
+    """(TT, TE, EE) to (ln TT, the correlation coefficient, ln EE), on the second last axis."""
+    tt, te, ee = np.moveaxis(stacked, -2, 0)
+    return np.stack([np.log(tt), te / np.sqrt(tt * ee), np.log(ee)], axis=-2)
+
+
+def from_logs(logs: Floats) -> Floats:
+    """The inverse of `to_logs`."""
+    stacked = np.exp(logs)
+    stacked[..., 1, :] = logs[..., 1, :] * np.sqrt(stacked[..., 0, :] * stacked[..., 2, :])
+    return stacked
+
+
+def reionisation_variables(box: Box, points: Floats) -> Floats:
+    """The points with tau replaced by sqrt(1 + z_re), up to a factor, as in matter domination.
+
+    That number sets the multipoles of the reionisation bump and its ripples.
+    """
+    if "tau" not in box.ranges:
+        return points
+    tau, ombh2, omch2 = (box.column(points, name) for name in ("tau", "ombh2", "omch2"))
+    variables = points.copy()
+    variables[:, box.names.index("tau")] = np.cbrt(tau * np.sqrt(ombh2 + omch2) / ombh2)
+    return variables
+
+
+@dataclass(frozen=True, eq=False)
+class Coordinates:
+    """The variables in which spectra are nearly polynomial: ln(theta_star) in place of H0."""
+
+    box: Box
+    acoustic: Polynomial
+
+    @staticmethod
+    def acoustic_columns(box: Box) -> list[int]:
+        """The columns on which theta_star depends; where there is none, any will do."""
+        return [i for i, name in enumerate(box.names) if name not in NOT_IN_ACOUSTIC_SCALE] or [0]
+
+    @cached_property
+    def _columns(self) -> list[int]:
+        return self.acoustic_columns(self.box)
+
+    def log_theta(self, points: Floats) -> Floats:
+        return self.acoustic(points[:, self._columns])[:, 0]
+
+    def amplitude(self, points: Floats) -> Floats:
+        """10^10 As exp(-2 tau), to which the unlensed small-scale spectra are proportional."""
+        return np.exp(self.box.column(points, "logA") - 2 * self.box.column(points, "tau"))
+
+    def __call__(self, points: Floats) -> Floats:
+        if "H0" not in self.box.ranges:
+            return points
+        variables = points.copy()
+        variables[:, self.box.names.index("H0")] = self.log_theta(points)
+        return variables
+
+
+@dataclass(frozen=True, eq=False)
+class Emulator:
+    """Lensed TT, TE and EE anywhere in a box.
+
+    Attributes
+    ----------
+    large_scales
+        Maps `reionisation_variables` to `to_logs` of the spectra below `SPLIT_ELL`.
+    small_scales, basis
+        From `SPLIT_ELL` up, spectra = amplitude * small_scales @ basis (components, 3, ell).
+    error
+        What was measured on CAMB spectra that the fit never saw.
+    """
+
+    coordinates: Coordinates
+    large_scales: Spline
+    small_scales: Polynomial
+    basis: Floats
+    error: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def domain(self) -> Box:
+        return self.coordinates.box
+
+    @property
+    def box(self) -> dict[str, tuple[float, float]]:
+        """The range of each parameter, {name: (low, high)}."""
+        return dict(self.domain.ranges)
+
+    @property
+    def ell(self) -> Array:
+        return np.arange(2, SPLIT_ELL + self.basis.shape[-1])
+
+    def spectra(self, parameters: Mapping[str, ArrayLike]) -> Spectra:
+        """Spectra for named scalars or arrays, which broadcast.
+
+        Raises
+        ------
+        OutsideBoxError
+            If any point is outside the box.
+        """
+        shaped = self.domain.points(parameters)
+        points = shaped.reshape(-1, shaped.shape[-1])
+        components = self.features(points) @ self.small_scales.coefficients
+        logs = self.large_scales(reionisation_variables(self.domain, points))
+        ell, large = self.ell, SPLIT_ELL - 2
+        stacked = np.empty((len(points), 3, len(ell)))
+        stacked[..., :large] = from_logs(logs.reshape(-1, 3, large))
+        for kind in range(3):
+            np.matmul(components, self.basis[:, kind], out=stacked[:, kind, large:])
+        return Spectra.from_stacked(ell, stacked.reshape(*shaped.shape[:-1], 3, len(ell)))
+
+    def features(self, points: Floats) -> Floats:
+        """Numbers (n, terms) in which the spectra from `SPLIT_ELL` up are linear. Not checked."""
+        terms = self.small_scales.terms(self.coordinates(points))
+        terms *= self.coordinates.amplitude(points)
+        return terms.T
+
+    def basis_spectra(self) -> Spectra:
+        """The spectra that `features @ small_scales.coefficients` weighs."""
+        return Spectra.from_stacked(self.ell[SPLIT_ELL - 2 :], self.basis)
+
+    def to_stored(self) -> tuple[dict[str, Array], dict[str, Any]]:
+        arrays = (
+            self.coordinates.acoustic.to_arrays("acoustic")
+            | self.large_scales.to_arrays("large_scales")
+            | self.small_scales.to_arrays("small_scales")
+        )
+        return arrays | {"basis": self.basis}, {"box": self.domain.to_json(), "error": self.error}
+
+    @classmethod
+    def from_stored(cls, arrays: Mapping[str, Array], facts: Mapping[str, Any]) -> "Emulator":
+        return cls(
+            Coordinates(Box.from_json(facts["box"]), Polynomial.from_arrays(arrays, "acoustic")),
+            Spline.from_arrays(arrays, "large_scales"),
+            Polynomial.from_arrays(arrays, "small_scales"),
+            arrays["basis"],
+            facts["error"],
+        )

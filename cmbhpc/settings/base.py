@@ -1,0 +1,56 @@
+"""What the sections of the settings tree share."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Fraction = Annotated[float, Field(gt=0, le=1)]
+Limit = Annotated[float, Field(gt=0, allow_inf_nan=True)]  # inf means no limit
+
+
+class Section(BaseModel):
+    """A table of settings: immutable, and strict about its keys."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        ser_json_inf_nan="strings",
+    )
+
+
+class Training(Section):
+    """Settings of the DDP loop. A recipe is a named set of defaults; single keys override it."""
+
+    recipes: ClassVar[dict[str, dict[str, Any]]]
+
+    recipe: Literal["tuned", "paper"] = "tuned"
+    batch: Annotated[int, Field(ge=2)]
+    epochs: Count
+    learning_rate: Positive
+    weight_decay: NonNegative
+    adam_beta2: Annotated[float, Field(gt=0, lt=1)]
+    max_gradient_norm: Limit
+    schedule: Literal["decay", "plateau"]
+    warmup: Annotated[float, Field(ge=0, lt=1)]
+    plateau_patience: Count = 10
+    plateau_factor: Fraction = 0.6
+    min_learning_rate: NonNegative = 1e-8
+    stop_patience: Count = 150
+    checkpoint_seconds: NonNegative = 15.0
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_from_recipe(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return cls.recipes.get(str(given.get("recipe")), cls.recipes["tuned"]) | given
+
+    def departures(self) -> dict[str, Any]:
+        """The keys that the recipe does not imply, so that a stored file can switch recipe."""
+        implied = self.recipes[self.recipe]
+        return {key: value for key, value in self if key not in implied or implied[key] != value}

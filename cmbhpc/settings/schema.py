@@ -1,0 +1,214 @@
+"""Every setting, with its type and default. docs/settings.md says what each one means."""
+
+import math
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from cmbhpc.parameters import COSMOLOGY, FIDUCIAL, check_name, check_value
+from cmbhpc.settings.base import Count, Fraction, Limit, NonNegative, Positive, Section, Training
+
+Range = tuple[float, float]
+Bound = Annotated[float, Field(allow_inf_nan=True)]
+Rows = Annotated[int, Field(ge=1, le=100_000_000)]
+Lmax = Annotated[int, Field(ge=100, le=10_000)]
+
+# Table 1 of the CVAE paper, but for tau: its [0.043, 0.065] cuts through Planck's posterior.
+DEFAULT_PARAMETERS: dict[str, Range | float] = {
+    **FIDUCIAL,
+    "H0": (53.9, 80.8),
+    "ombh2": (0.018, 0.027),
+    "omch2": (0.096, 0.144),
+    "tau": (0.01, 0.12),
+    "logA": (2.822, 3.227),
+    "ns": (0.773, 1.159),
+}
+# Planck 2018's low-ell polarisation, which the high-ell band powers leave out.
+DEFAULT_PRIORS: dict[str, tuple[float, float] | Literal["flat"]] = {"tau": (0.0506, 0.0086)}
+
+
+def _checked_values(values: dict[str, float]) -> dict[str, float]:
+    for name, value in values.items():
+        check_name(name, COSMOLOGY)
+        check_value(name, value)
+    return values
+
+
+class Camb(Section):
+    lmax: Lmax = 3000
+    lens_potential_accuracy: Annotated[int, Field(ge=0, le=16)] = 1
+    accuracy_boost: Annotated[float, Field(ge=0.5, le=4)] = 1.0
+
+
+class CambRows(Section):
+    design: Literal["chebyshev", "sobol", "latin", "random", "one-at-a-time"] = "chebyshev"
+    rows: Rows = 400
+    grid_points: Annotated[int, Field(ge=2, le=100_000)] = 21
+    centre: dict[str, float] = Field(default_factory=dict)
+    shard_rows: Count | None = None
+
+    _centre = field_validator("centre")(_checked_values)
+
+
+class EmulatorFit(Section):
+    lmax: Lmax = 2508
+    held_out: Annotated[float, Field(gt=0, le=0.5)] = 0.15
+    tolerance: Positive = 0.02
+    max_terms: Annotated[int, Field(ge=10, le=3000)] = 1000
+
+
+class BinnedRows(Section):
+    source: Literal["emulator", "camb"] = "emulator"
+    design: Literal["chebyshev", "sobol", "latin", "random"] = "random"
+    rows: Annotated[Rows, Field(ge=20)] = 1_000_000
+    shard_rows: Count | None = None
+
+
+class Cvae(Training):
+    recipes: ClassVar[dict[str, dict[str, Any]]] = {
+        "tuned": {
+            "latent": 6,
+            "batch": 512,
+            "epochs": 20,
+            "learning_rate": 4e-3,
+            "weight_decay": 0.0,
+            "adam_beta2": 0.99,
+            "max_gradient_norm": math.inf,
+            "schedule": "decay",
+            "warmup": 0.02,
+        },
+        "paper": {
+            "latent": 5,
+            "batch": 2**15,
+            "epochs": 100_000,
+            "learning_rate": 1e-3,
+            "weight_decay": 0.0,
+            "adam_beta2": 0.999,
+            "max_gradient_norm": math.inf,
+            "schedule": "plateau",
+            "warmup": 0.0,
+        },
+    }
+
+    conditional: bool = True
+    latent: Annotated[int, Field(ge=1, le=64)]
+    beta: NonNegative = 0.1
+    alignment: NonNegative = 0.1
+    validation: Annotated[float, Field(gt=0, le=0.5)] = 0.1
+    components: Annotated[int, Field(ge=2)] = 40
+    width: Annotated[int, Field(ge=2, le=8192)] = 96
+    depth: Annotated[int, Field(ge=1, le=32)] = 3
+
+
+class Noise(Section):
+    """Fitted to the error bars of Planck's binned spectra."""
+
+    temperature: NonNegative = 50.6
+    temperature_beam: Annotated[float, Field(ge=0, le=30)] = 5.41
+    polarisation: NonNegative = 73.1
+    polarisation_beam: Annotated[float, Field(ge=0, le=30)] = 6.62
+    sky_fractions: tuple[Fraction, Fraction, Fraction] = (0.612, 0.742, 0.719)
+
+
+class Data(Section):
+    planck: str = ""
+    spectra: Annotated[tuple[Literal["tt", "te", "ee"], ...], Field(min_length=1)] = (
+        "tt",
+        "te",
+        "ee",
+    )
+    truth: dict[str, float] = Field(default_factory=dict)
+    noise: Noise = Noise()
+
+    _truth = field_validator("truth")(_checked_values)
+
+
+class Chain(Section):
+    ensembles: Annotated[int, Field(ge=2, le=1024)] = 2
+    walkers: Annotated[int, Field(ge=4, le=4096)] = 256
+    min_ess: Positive = 2000.0
+    max_steps: Count = 20_000
+    max_seconds: Limit = math.inf
+
+
+class CambChain(Chain):
+    walkers: Annotated[int, Field(ge=4, le=4096)] = 16
+    min_ess: Positive = 400.0
+    max_seconds: Limit = 20.0
+
+
+class Sample(Section):
+    priors: dict[str, tuple[float, Positive] | Literal["flat"]] = DEFAULT_PRIORS
+    bounds: dict[str, tuple[Bound, Bound]] = Field(default_factory=dict)
+    calibration: Annotated[float, Field(ge=0, le=0.05)] = 0.0025
+    move: Literal["de", "stretch"] = "de"
+    max_rhat: Annotated[float, Field(gt=1)] = 1.01
+    check_points: Annotated[int, Field(ge=16)] = 64
+    max_shift: Limit = 0.3
+    pool: Literal["auto", "mpi", "multiprocessing", "serial"] = "auto"
+    checkpoint_seconds: NonNegative = 15.0
+    surrogate: Chain = Chain()
+    camb: CambChain = CambChain()
+
+    @field_validator("priors", "bounds")
+    @classmethod
+    def _known_names(cls, given: dict[str, Any]) -> dict[str, Any]:
+        for name in given:
+            check_name(name, COSMOLOGY)
+        return given
+
+    @field_validator("priors")
+    @classmethod
+    def _keep_default_priors(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return DEFAULT_PRIORS | given
+
+
+class Launch(Section):
+    ranks: Annotated[int, Field(ge=1, le=4096)] = 2
+    mpirun: str = "mpirun"
+
+
+class Settings(Section):
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    parameters: dict[str, Range | float] = DEFAULT_PARAMETERS
+    camb: Camb = Camb()
+    spectra: CambRows = CambRows()
+    emulator: EmulatorFit = EmulatorFit()
+    binned: BinnedRows = BinnedRows()
+    cvae: Cvae = Cvae.model_validate({})
+    data: Data = Data()
+    sample: Sample = Sample()
+    launch: Launch = Launch()
+
+    @property
+    def ranges(self) -> dict[str, Range]:
+        return {name: v for name, v in self.parameters.items() if isinstance(v, tuple)}
+
+    @property
+    def fixed(self) -> dict[str, float]:
+        return {name: v for name, v in self.parameters.items() if not isinstance(v, tuple)}
+
+    @field_validator("parameters")
+    @classmethod
+    def _complete_parameters(cls, given: dict[str, Range | float]) -> dict[str, Range | float]:
+        for name, value in given.items():
+            for end in value if isinstance(value, tuple) else (value,):
+                _checked_values({name: end})
+            if isinstance(value, tuple) and not value[0] < value[1]:
+                raise ValueError(f"the range of {name} must rise, but is {list(value)}")
+        return DEFAULT_PARAMETERS | given
+
+    @model_validator(mode="after")
+    def _sections_agree(self) -> Self:
+        if not self.ranges:
+            raise ValueError("parameters: give at least one parameter a range, [low, high]")
+        if self.emulator.lmax > self.camb.lmax:
+            raise ValueError(f"emulator.lmax may not exceed camb.lmax, {self.camb.lmax}")
+        for name, (low, high) in self.sample.bounds.items():
+            if name not in self.ranges:
+                raise ValueError(f"sample.bounds.{name}: parameters.{name} has no range")
+            if not (low < high and low < self.ranges[name][1] and high > self.ranges[name][0]):
+                raise ValueError(
+                    f"sample.bounds.{name} must rise and overlap {list(self.ranges[name])}"
+                )
+        return self

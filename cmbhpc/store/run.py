@@ -1,0 +1,180 @@
+"""A run folder: which stage made what, from which settings and inputs.
+
+Outputs of other settings are never overwritten or mixed in. They move to `superseded/`, and move
+back if those settings return.
+"""
+
+import errno
+import fcntl
+import json
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+from cmbhpc import __version__
+from cmbhpc.errors import StoreError
+from cmbhpc.runtime.progress import say
+from cmbhpc.store.files import PARTIAL, check_format, json_checksum, read_json, write_json
+
+FORMAT_VERSION = 1
+RECORD = "stage.json"
+CONFIG = "config.toml"
+
+
+@dataclass(frozen=True)
+class Product:
+    """What one stage makes.
+
+    Attributes
+    ----------
+    folder
+        Holds the stage's record and working files; relative to the run folder.
+    settings
+        Every setting that the content depends on, apart from those of `needs`.
+    exports
+        Glob patterns of its files outside `folder`.
+    """
+
+    name: str
+    command: str
+    folder: str
+    settings: dict[str, Any]
+    needs: tuple["Product", ...] = ()
+    exports: tuple[str, ...] = ()
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        """The settings of this product and of all that it comes from, as JSON stores them."""
+        merged = {key: value for need in self.needs for key, value in need.recipe.items()}
+        return dict(json.loads(json.dumps(merged | self.settings)))
+
+
+def library_versions() -> dict[str, str]:
+    versions = {"cmbhpc": __version__}
+    for name in ("camb", "numpy", "scipy", "h5py", "torch", "emcee"):
+        try:
+            versions[name] = version(name)
+        except PackageNotFoundError:
+            continue
+    return versions
+
+
+def _differences(old: Any, new: Any, key: str = "") -> list[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        return [
+            line
+            for name in {**old, **new}
+            for line in _differences(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
+        ]
+    return [] if old == new else [f"{key} was {json.dumps(old)}, is now {json.dumps(new)}"]
+
+
+class RunFolder:
+    """Only one rank of a job calls these methods."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def folder(self, product: Product) -> Path:
+        return self.path / product.folder
+
+    def record(self, product: Product) -> dict[str, Any]:
+        """The stage's record, whatever its settings; empty if the stage never started."""
+        path = self.folder(product) / RECORD
+        if not path.is_file():
+            return {}
+        record = read_json(path)
+        check_format(path, record.get("format_version"), FORMAT_VERSION)
+        return record
+
+    def mismatch(self, product: Product) -> str:
+        """Why the stored output is not the one that `product` describes; empty if it is."""
+        record = self.record(product)
+        if not record:
+            return "missing"
+        if changes := _differences(record["settings"], product.recipe):
+            return f"from other settings ({'; '.join(changes[:3])})"
+        for need in product.needs:
+            # An input that was removed to free the disk does not spoil what was made from it.
+            if self.is_done(need) and self.record(need)["checksum"] != record["inputs"][need.name]:
+                return f"older than its input, {need.name}"
+        return ""
+
+    def is_done(self, product: Product) -> bool:
+        return not self.mismatch(product) and "checksum" in self.record(product)
+
+    def require(self, product: Product) -> str:
+        """The checksum of a finished product; else an error that names the command to run."""
+        if not self.is_done(product):
+            raise StoreError(
+                f"{self.folder(product)} is {self.mismatch(product) or 'unfinished'}:"
+                f" run `cmbhpc {product.command}` on this run folder first"
+            )
+        return str(self.record(product)["checksum"])
+
+    @contextmanager
+    def producing(self, product: Product) -> Iterator[Path]:
+        """Lock the product, and yield a folder that is empty or holds its own earlier work."""
+        inputs = {need.name: self.require(need) for need in product.needs}
+        identity = {"settings": product.recipe, "inputs": inputs}
+        folder = self.folder(product)
+        with self._lock(product):
+            if (record := self.record(product)) and (why := self.mismatch(product)):
+                self._set_aside(product, {key: record[key] for key in identity}, why)
+            if not self.record(product):
+                self._start(product, identity)
+            for leftover in folder.rglob(f".*{PARTIAL}"):
+                leftover.unlink()
+            yield folder
+
+    def finish(self, product: Product, checksum: str, summary: str) -> None:
+        """Mark the product as whole. Stages that read it record `checksum` as their input."""
+        record = self.record(product) | {"checksum": checksum, "summary": summary}
+        write_json(self.folder(product) / RECORD, record)
+
+    def _shelf(self, product: Product, identity: dict[str, Any]) -> Path:
+        return self.path / "superseded" / f"{product.name}-{json_checksum(identity)[:12]}"
+
+    def _set_aside(self, product: Product, identity: dict[str, Any], why: str) -> None:
+        shelf = self._shelf(product, identity)
+        if (shelf / product.folder).exists():
+            shelf = shelf.with_name(f"{shelf.name}-{secrets.token_hex(3)}")
+        say(f"{product.folder} is {why}: moved to {shelf}")
+        # The record goes last, so a job killed in between finishes the move next time.
+        _move(self.path, shelf, [*product.exports, product.folder])
+
+    def _start(self, product: Product, identity: dict[str, Any]) -> None:
+        folder, shelf = self.folder(product), self._shelf(product, identity)
+        if any(not path.name.endswith(PARTIAL) for path in folder.glob("*")):
+            raise StoreError(f"{folder} holds files of unknown settings (no {RECORD}): move it away")
+        if (shelf / product.folder / RECORD).is_file():
+            say(f"{product.folder}: these settings were run before; restored from {shelf}")
+            _move(shelf, self.path, [product.folder, *product.exports])
+            return
+        record = {"format_version": FORMAT_VERSION, "name": product.name, **identity}
+        write_json(folder / RECORD, record | {"versions": library_versions()})
+
+    @contextmanager
+    def _lock(self, product: Product) -> Iterator[None]:
+        path = self.path / ".locks" / product.name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("w") as file:
+            try:
+                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError as error:
+                if error.errno in (errno.EACCES, errno.EAGAIN):
+                    raise StoreError(f"another job is writing {self.folder(product)}") from None
+                say(f"this file system has no locks: run one job at a time on {self.path}")
+            yield
+
+
+def _move(source: Path, target: Path, patterns: list[str]) -> None:
+    for pattern in patterns:
+        for path in list(source.glob(pattern)):
+            destination = target / path.relative_to(source)
+            destination.parent.mkdir(parents=True, exist_ok=True)
+            path.replace(destination)
