@@ -47,6 +47,10 @@ class Box:
         """Every parameter of one point, by name."""
         return self.fixed | dict(zip(self.names, point.tolist(), strict=True))
 
+    def named(self, points: Floats) -> dict[str, Floats]:
+        """The columns of many points, by name."""
+        return dict(zip(self.names, points.T, strict=True))
+
     def column(self, points: Floats, name: str) -> Floats:
         """One parameter of many points, whether it varies or not."""
         if name in self.ranges:

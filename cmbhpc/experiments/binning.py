@@ -52,6 +52,21 @@ class Binning:
         ends = np.cumsum([0, *(len(self.centres[kind]) for kind in KINDS)]).tolist()
         return {kind: slice(ends[i], ends[i + 1]) for i, kind in enumerate(KINDS)}
 
+    @property
+    def size(self) -> int:
+        return sum(len(centres) for centres in self.centres.values())
+
+    def split(self, band_powers: Floats) -> dict[str, Floats]:
+        """TT, TE and EE from vectors (..., bins)."""
+        return {kind: band_powers[..., where] for kind, where in self.slices.items()}
+
+    def check_lmax(self, lmax: int) -> None:
+        if lmax < self.ell[-1]:
+            raise InputError(
+                f"the data reach ell = {self.ell[-1]}, but the theory stops at {lmax}:"
+                " raise emulator.lmax and camb.lmax"
+            )
+
     @cached_property
     def fingerprint(self) -> str:
         return fingerprint(self.ell, *self.windows.values())

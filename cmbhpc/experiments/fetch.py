@@ -45,21 +45,13 @@ CHECKSUMS = {
         ),
     },
     "plik-lite": {
-        "blmax.dat": (
-            "c28ade0fa5270c7e87ba07bdcb68aef8783b132b352bfaa36c04d17694ab4014"
-        ),
-        "blmin.dat": (
-            "325b351cbf8f694556bb13e98f285344e8d66811bb8eef18bcdcf1626518719d"
-        ),
-        "bweight.dat": (
-            "8afcbd8bad769e2de96bacd80177e6543f96b2b406e6c2da1fd0d26718c9e415"
-        ),
+        "blmax.dat": ("c28ade0fa5270c7e87ba07bdcb68aef8783b132b352bfaa36c04d17694ab4014"),
+        "blmin.dat": ("325b351cbf8f694556bb13e98f285344e8d66811bb8eef18bcdcf1626518719d"),
+        "bweight.dat": ("8afcbd8bad769e2de96bacd80177e6543f96b2b406e6c2da1fd0d26718c9e415"),
         "c_matrix_plik_v22.dat": (
             "ad90378c50bd67841764179c90ae6711fa4317c649966ab2b0712143b31e0a32"
         ),
-        "cl_cmb_plik_v22.dat": (
-            "dac0d9d493213e77c940a10a968cf0da3c5730bae60e1356c4cd8bcff96377ff"
-        ),
+        "cl_cmb_plik_v22.dat": ("dac0d9d493213e77c940a10a968cf0da3c5730bae60e1356c4cd8bcff96377ff"),
     },
 }
 
@@ -75,7 +67,9 @@ def fetch(product: str, folder: Path, *, address: str | None = None) -> None:
         if not (folder / name).exists():
             wanted[name] = checksum
         elif file_checksum(folder / name) != checksum:
-            raise FetchError(f"{folder / name} is not Planck's file: move it away, then fetch again")
+            raise FetchError(
+                f"{folder / name} is not Planck's file: move it away, then fetch again"
+            )
     base = (address or ADDRESSES[product]).rstrip("/")
     archive = _unzip(f"{base}/{PLIK_ARCHIVE}") if wanted and product == "plik-lite" else None
     for name, checksum in wanted.items():

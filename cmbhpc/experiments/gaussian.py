@@ -1,6 +1,6 @@
 """The one likelihood: Gaussian in band powers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -46,6 +46,16 @@ class Experiment:
     def delta_chi2(self, first: Floats, second: Floats) -> Floats:
         """The squared distance between band powers, in units of the noise."""
         return np.asarray(np.sum(self.whiten(first - second) ** 2, axis=-1))[()]
+
+    def with_noise(self, clean: Floats, *, rng: np.random.Generator, draws: int = 1) -> Floats:
+        """Noisy copies (draws, ..., bins) of band powers."""
+        root = np.linalg.cholesky(self.covariance)
+        return np.asarray(clean + rng.standard_normal((draws, *clean.shape)) @ root.T)
+
+    def error_figures(self, found: Floats, clean: Floats) -> dict[str, float]:
+        """The median and the 99th percentile of delta chi^2 over all bins, used or not."""
+        median, tail = np.percentile(replace(self, used=KINDS).delta_chi2(found, clean), [50, 99])
+        return {"median": float(median), "p99": float(tail)}
 
     def chi2(self, spectra: Spectra, calibration: ArrayLike = 1.0) -> Floats:
         """chi^2 of the data, one for each cosmology; theory is divided by `calibration` squared."""

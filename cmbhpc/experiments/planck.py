@@ -19,7 +19,13 @@ BINNED_FILES = {
     "te": "COM_PowerSpect_CMB-TE-binned_R3.02.txt",
     "ee": "COM_PowerSpect_CMB-EE-binned_R3.02.txt",
 }
-PLIK_FILES = ("cl_cmb_plik_v22.dat", "c_matrix_plik_v22.dat", "blmin.dat", "blmax.dat", "bweight.dat")
+PLIK_FILES = (
+    "cl_cmb_plik_v22.dat",
+    "c_matrix_plik_v22.dat",
+    "blmin.dat",
+    "blmax.dat",
+    "bweight.dat",
+)
 _PLIK_BINS = {"tt": 215, "te": 199, "ee": 199}
 
 
@@ -47,7 +53,11 @@ def _table(path: Path, shape: tuple[int, int], header: Sequence[str] = ()) -> Fl
             f"{path} has {table.shape[0]} rows of {table.shape[1]} numbers;"
             f" Planck's file has {shape[0]} of {shape[1]}"
         )
-    return table[:, [names.index(name) for name in header]] if names and {*names} == {*header} else table
+    return (
+        table[:, [names.index(name) for name in header]]
+        if names and {*names} == {*header}
+        else table
+    )
 
 
 def _read_binned(folder: Path) -> Experiment:
@@ -62,11 +72,15 @@ def _read_binned(folder: Path) -> Experiment:
             raise InputError(f"{folder / name}: the error bars must be positive")
         tables.append(table)
     _, data, below, above, _ = np.vstack(tables).T
-    return Experiment("Planck 2018 binned spectra", binning, data, np.diag((below + above) ** 2 / 4))
+    return Experiment(
+        "Planck 2018 binned spectra", binning, data, np.diag((below + above) ** 2 / 4)
+    )
 
 
 def _read_plik_lite(folder: Path) -> Experiment:
-    data_file, covariance_file, first_file, last_file, weight_file = (folder / n for n in PLIK_FILES)
+    data_file, covariance_file, first_file, last_file, weight_file = (
+        folder / n for n in PLIK_FILES
+    )
     bins = sum(_PLIK_BINS.values())
     centres, data, errors = _table(data_file, (bins, 3)).T
     # The three spectra share the bins of TT. Edges are inclusive offsets from ell = 30.

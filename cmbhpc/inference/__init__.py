@@ -1,1 +1,1 @@
-"""Posteriors, ensemble MCMC and the checks that a result must pass."""
+"""Posteriors: the likelihood, emcee ensembles in pools, and the verdict on a chain."""

@@ -66,7 +66,9 @@ def fit_spline(x: Floats, y: Floats) -> Spline:
     def leave_one_out(log_scales: Floats) -> float:
         count = min(len(x), TUNING_POINTS)
         inverse = np.linalg.inv(system(log_scales, count))[:count, :count]
-        return float(np.log(np.mean((inverse @ y[:count] / np.diag(inverse)[:, None]) ** 2) + 1e-30))
+        return float(
+            np.log(np.mean((inverse @ y[:count] / np.diag(inverse)[:, None]) ** 2) + 1e-30)
+        )
 
     best = minimize(
         leave_one_out,

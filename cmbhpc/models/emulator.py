@@ -120,7 +120,7 @@ class Emulator:
         """
         shaped = self.domain.points(parameters)
         points = shaped.reshape(-1, shaped.shape[-1])
-        components = self.features(points) @ self.small_scales.coefficients
+        components = self.components(points)
         logs = self.large_scales(reionisation_variables(self.domain, points))
         ell, large = self.ell, SPLIT_ELL - 2
         stacked = np.empty((len(points), 3, len(ell)))
@@ -129,14 +129,14 @@ class Emulator:
             np.matmul(components, self.basis[:, kind], out=stacked[:, kind, large:])
         return Spectra.from_stacked(ell, stacked.reshape(*shaped.shape[:-1], 3, len(ell)))
 
-    def features(self, points: Floats) -> Floats:
-        """Numbers (n, terms) in which the spectra from `SPLIT_ELL` up are linear. Not checked."""
-        terms = self.small_scales.terms(self.coordinates(points))
-        terms *= self.coordinates.amplitude(points)
-        return terms.T
+    def components(self, points: Floats) -> Floats:
+        """The weights (n, components) of `basis_spectra`. The points are not checked."""
+        weights = self.small_scales(self.coordinates(points))
+        weights *= self.coordinates.amplitude(points)[:, None]
+        return weights
 
     def basis_spectra(self) -> Spectra:
-        """The spectra that `features @ small_scales.coefficients` weighs."""
+        """From `SPLIT_ELL` up, every spectrum is a weighted sum of these."""
         return Spectra.from_stacked(self.ell[SPLIT_ELL - 2 :], self.basis)
 
     def to_stored(self) -> tuple[dict[str, Array], dict[str, Any]]:
@@ -145,7 +145,8 @@ class Emulator:
             | self.large_scales.to_arrays("large_scales")
             | self.small_scales.to_arrays("small_scales")
         )
-        return arrays | {"basis": self.basis}, {"box": self.domain.to_json(), "error": self.error}
+        facts = {"model": "emulator", "box": self.domain.to_json(), "error": self.error}
+        return arrays | {"basis": self.basis}, facts
 
     @classmethod
     def from_stored(cls, arrays: Mapping[str, Array], facts: Mapping[str, Any]) -> "Emulator":

@@ -2,37 +2,72 @@
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from cmbhpc.arrays import Floats
 from cmbhpc.box import Box
 from cmbhpc.parameters import FIDUCIAL
+from cmbhpc.runtime.seeds import stream
 
 
-def space_filling(design: str, box: Box, *, rows: int, rng: np.random.Generator) -> Floats:
-    """Points (rows, varied). But for a Latin hypercube, row i does not depend on `rows`.
+@dataclass(frozen=True)
+class SpaceFilling:
+    """Points all over a box. But for a Latin hypercube, row i does not depend on `rows`.
 
     `chebyshev` is a Sobol sequence that crowds the faces of the box as Chebyshev nodes do,
     which keeps an interpolant accurate up to the corners.
     """
-    dimensions = len(box.names)
-    if design == "random":
-        return box.scale(rng.random((rows, dimensions)))
-    from scipy.stats import qmc
 
-    if design == "latin":
-        return box.scale(qmc.LatinHypercube(dimensions, rng=rng).random(rows))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The balance properties of Sobol")
-        unit = qmc.Sobol(dimensions, rng=rng).random(rows)
-    return box.scale({"sobol": unit, "chebyshev": 0.5 - 0.5 * np.cos(np.pi * unit)}[design])
+    kind: str
+    box: Box
+    rows: int
+    seed: int
+    purpose: str
+
+    def points(self, start: int, stop: int) -> Floats:
+        """Rows `start` to `stop`, as an array (rows, varied)."""
+        if self.kind == "latin":
+            return self.box.scale(self._hypercube[start:stop])
+        rng, dimensions = stream(self.seed, self.purpose), len(self.box.names)
+        if self.kind == "random":
+            rng.bit_generator.advance(start * dimensions)  # type: ignore[attr-defined]
+            return self.box.scale(rng.random((stop - start, dimensions)))
+        from scipy.stats import qmc
+
+        sequence = qmc.Sobol(dimensions, rng=rng)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The balance properties of Sobol")
+            unit = (sequence.fast_forward(start) if start else sequence).random(stop - start)
+        return self.box.scale(unit if self.kind == "sobol" else 0.5 - 0.5 * np.cos(np.pi * unit))
+
+    @cached_property
+    def _hypercube(self) -> Floats:
+        from scipy.stats import qmc
+
+        engine = qmc.LatinHypercube(len(self.box.names), rng=stream(self.seed, self.purpose))
+        return np.asarray(engine.random(self.rows))
 
 
-def one_at_a_time(box: Box, *, grid_points: int, centre: Mapping[str, float]) -> Floats:
+@dataclass(frozen=True)
+class OneAtATime:
     """An even grid along each range in turn, with the rest at `centre` or their fiducial values."""
-    rest = [centre.get(name, FIDUCIAL[name]) for name in box.names]
-    grids = np.tile(rest, (len(rest), grid_points, 1))
-    for axis, (low, high) in enumerate(box.ranges.values()):
-        grids[axis, :, axis] = np.linspace(low, high, grid_points)
-    return grids.reshape(-1, len(rest))
+
+    box: Box
+    grid_points: int
+    centre: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def rows(self) -> int:
+        return self.grid_points * len(self.box.names)
+
+    def points(self, start: int, stop: int) -> Floats:
+        axis, step = np.divmod(np.arange(start, stop), self.grid_points)
+        rest = [self.centre.get(name, FIDUCIAL[name]) for name in self.box.names]
+        grid = np.linspace(self.box.low, self.box.high, self.grid_points)
+        return np.where(axis[:, None] == np.arange(len(rest)), grid[step], rest)
+
+
+Design = SpaceFilling | OneAtATime

@@ -41,8 +41,10 @@ def gpu_count() -> int:
     return int(subprocess.run(probe, capture_output=True, check=True).stdout)
 
 
-def run_command(launcher: Sequence[str], arguments: Sequence[str], *, ranks: int) -> int:
-    """Run `cmbhpc ARGUMENTS` and return its exit code."""
+def run_command(
+    launcher: Sequence[str], arguments: Sequence[str], *, ranks: int, mute: bool = False
+) -> int:
+    """Run `cmbhpc ARGUMENTS` and return its exit code. `mute` drops its standard output."""
     defaults = {
         "OMP_NUM_THREADS": str(max(1, len(usable_cores()) // ranks)),
         "COLUMNS": str(shutil.get_terminal_size().columns),
@@ -56,7 +58,10 @@ def run_command(launcher: Sequence[str], arguments: Sequence[str], *, ranks: int
     }
     environment = defaults | dict(os.environ) | {"CMBHPC_RANKS": str(ranks)}
     command = [*launcher, "-m", "cmbhpc", *arguments]
-    with subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL) as child:
+    output = subprocess.DEVNULL if mute else None
+    with subprocess.Popen(
+        command, env=environment, stdin=subprocess.DEVNULL, stdout=output
+    ) as child:
         try:
             return child.wait()
         finally:

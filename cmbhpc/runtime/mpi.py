@@ -31,7 +31,7 @@ class MpiWorld(World):
                 " For one process inside a larger job step, set CMBHPC_RANKS=1."
             )
         node = self.comm.Split_type(MPI.COMM_TYPE_SHARED)
-        self.local_rank = node.rank
+        self.local_rank, self.local_size = node.rank, node.size
         cap_threads(share_of_cores(usable_cores(), node.allgather(usable_cores())))
 
     def broadcast(self, value: Any) -> Any:
@@ -52,6 +52,12 @@ def join_world() -> World:
         return MpiWorld()
     cap_threads(len(usable_cores()))
     return World()
+
+
+def mpi_rank() -> int:
+    """This process's rank, without starting MPI if it has not been started."""
+    mpi = sys.modules.get("mpi4py.MPI")
+    return int(mpi.COMM_WORLD.rank) if mpi else 0
 
 
 def abort_other_ranks(code: int) -> None:

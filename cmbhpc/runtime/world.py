@@ -13,8 +13,8 @@ _SIZE_VARIABLES = ("CMBHPC_RANKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_ST
 class World:
     """One process on its own. The MPI and torch worlds extend it to many."""
 
-    rank = 0
-    size = 1
+    rank = local_rank = 0
+    size = local_size = 1
 
     @property
     def is_root(self) -> bool:

@@ -8,6 +8,7 @@ Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(gt=0, le=1)]
+Decay = Annotated[float, Field(ge=0, lt=1)]
 Limit = Annotated[float, Field(gt=0, allow_inf_nan=True)]  # inf means no limit
 
 
@@ -32,10 +33,11 @@ class Training(Section):
     epochs: Count
     learning_rate: Positive
     weight_decay: NonNegative
-    adam_beta2: Annotated[float, Field(gt=0, lt=1)]
+    optimiser: Literal["adamw", "soap"]
+    betas: tuple[Decay, Decay]
     max_gradient_norm: Limit
     schedule: Literal["decay", "plateau"]
-    warmup: Annotated[float, Field(ge=0, lt=1)]
+    warmup: Decay
     plateau_patience: Count = 10
     plateau_factor: Fraction = 0.6
     min_learning_rate: NonNegative = 1e-8

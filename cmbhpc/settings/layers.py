@@ -13,11 +13,18 @@ from cmbhpc.settings.base import Training
 from cmbhpc.settings.schema import Settings
 
 
-def load_settings(file: Path | None = None, assignments: Iterable[str] = ()) -> Settings:
-    """Defaults, overridden by `file`, overridden by each `section.key=value` in turn."""
+def load_settings(
+    file: Path | None = None, assignments: Iterable[str] = (), *, planck: str | None = None
+) -> Settings:
+    """Defaults, overridden by `file`, then by each `section.key=value`, then by `planck`."""
     tree = _read(file) if file else {}
     for assignment in assignments:
         _assign(tree, assignment)
+    if planck == "":  # as from an unset shell variable; a simulated sky would be a nasty surprise
+        raise InputError("--planck needs a folder, but is empty")
+    if planck and isinstance(tree.setdefault("data", {}), dict):
+        tree["data"]["planck"] = planck
+    _anchor_data(tree, Path())
     try:
         return Settings.model_validate(tree)
     except ValidationError as error:
@@ -47,10 +54,15 @@ def _read(file: Path) -> dict[str, Any]:
         tree = tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{file} is not a UTF-8 TOML file: {error}") from None
+    _anchor_data(tree, file.parent)
+    return tree
+
+
+def _anchor_data(tree: dict[str, Any], base: Path) -> None:
+    """Make the data's path absolute, since later commands may start in another folder."""
     data = tree.get("data")
     if isinstance(data, dict) and isinstance(data.get("planck"), str) and data["planck"]:
-        data["planck"] = str((file.parent / Path(data["planck"]).expanduser()).resolve())
-    return tree
+        data["planck"] = str((base / Path(data["planck"]).expanduser()).resolve())
 
 
 def _assign(tree: dict[str, Any], assignment: str) -> None:

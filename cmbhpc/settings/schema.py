@@ -72,7 +72,8 @@ class Cvae(Training):
             "epochs": 20,
             "learning_rate": 4e-3,
             "weight_decay": 0.0,
-            "adam_beta2": 0.99,
+            "optimiser": "soap",
+            "betas": (0.95, 0.99),
             "max_gradient_norm": math.inf,
             "schedule": "decay",
             "warmup": 0.02,
@@ -83,7 +84,8 @@ class Cvae(Training):
             "epochs": 100_000,
             "learning_rate": 1e-3,
             "weight_decay": 0.0,
-            "adam_beta2": 0.999,
+            "optimiser": "adamw",
+            "betas": (0.9, 0.999),
             "max_gradient_norm": math.inf,
             "schedule": "plateau",
             "warmup": 0.0,
@@ -94,6 +96,7 @@ class Cvae(Training):
     latent: Annotated[int, Field(ge=1, le=64)]
     beta: NonNegative = 0.1
     alignment: NonNegative = 0.1
+    surrogate_weight: NonNegative = 1.0
     validation: Annotated[float, Field(gt=0, le=0.5)] = 0.1
     components: Annotated[int, Field(ge=2)] = 40
     width: Annotated[int, Field(ge=2, le=8192)] = 96
@@ -149,6 +152,9 @@ class Sample(Section):
     checkpoint_seconds: NonNegative = 15.0
     surrogate: Chain = Chain()
     camb: CambChain = CambChain()
+
+    def chain(self, theory: str) -> Chain:
+        return self.camb if theory == "camb" else self.surrogate
 
     @field_validator("priors", "bounds")
     @classmethod

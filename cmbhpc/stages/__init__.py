@@ -1,1 +1,1 @@
-"""One file a command. Stages wire the layers below to a run folder."""
+"""One short file a stage: wiring only."""

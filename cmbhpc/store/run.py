@@ -150,7 +150,9 @@ class RunFolder:
     def _start(self, product: Product, identity: dict[str, Any]) -> None:
         folder, shelf = self.folder(product), self._shelf(product, identity)
         if any(not path.name.endswith(PARTIAL) for path in folder.glob("*")):
-            raise StoreError(f"{folder} holds files of unknown settings (no {RECORD}): move it away")
+            raise StoreError(
+                f"{folder} holds files of unknown settings (no {RECORD}): move it away"
+            )
         if (shelf / product.folder / RECORD).is_file():
             say(f"{product.folder}: these settings were run before; restored from {shelf}")
             _move(shelf, self.path, [product.folder, *product.exports])

@@ -13,14 +13,48 @@ from scipy.interpolate import CubicSpline, make_interp_spline
 
 from cmbhpc.arrays import Array, Floats
 from cmbhpc.box import Box
+from cmbhpc.experiments.simulated import multipole_variance
 from cmbhpc.interpolation.polynomial import Polynomial, fit_polynomial, principal_axes
 from cmbhpc.interpolation.spline import fit_spline
-from cmbhpc.models.emulator import SPLIT_ELL, Coordinates, Emulator, from_logs, reionisation_variables, to_logs
+from cmbhpc.models.emulator import (
+    SPLIT_ELL,
+    Coordinates,
+    Emulator,
+    from_logs,
+    reionisation_variables,
+    to_logs,
+)
+from cmbhpc.settings.schema import Noise
 from cmbhpc.spectra import Spectra, knox_variance
 
 TEACHER_SPECTRA = 6000
 SPLINE_SPECTRA = 2000  # a spline's cost grows with the cube of this
 NODE_SPACING = 6  # multipoles; an acoustic peak is about 300 wide
+
+
+def fewest_spectra(parameters: int) -> int:
+    """Twice the number of terms of a quadratic."""
+    return max((parameters + 1) * (parameters + 2), 12)
+
+
+def measure_error(emulator: Emulator, points: Floats, truth: Spectra) -> dict[str, float]:
+    """Errors on spectra that the fit never saw.
+
+    `delta_chi2` sums over every ell from 30, with Planck-like noise. `low_ell` is each spectrum's
+    largest error below 30, in units of full-sky cosmic variance.
+    """
+    found = emulator.spectra(emulator.domain.named(points))
+    truth = Spectra.from_stacked(found.ell, truth.stacked()[..., : len(found.ell)])
+    squared, large = (found.stacked() - truth.stacked()) ** 2, SPLIT_ELL - 2
+    delta_chi2 = (squared / multipole_variance(truth, Noise()))[..., large:].sum(axis=(1, 2))
+    low_ell = (squared / knox_variance(truth.ell, truth.stacked()))[..., :large].max(axis=(1, 2))
+    return {
+        "spectra": len(points),
+        "delta_chi2_median": float(np.median(delta_chi2)),
+        "delta_chi2_max": float(delta_chi2.max()),
+        "low_ell_median": float(np.median(low_ell) ** 0.5),
+        "low_ell_max": float(low_ell.max() ** 0.5),
+    }
 
 
 def fit_emulator(

@@ -1,0 +1,100 @@
+"""The command line. Stages load when they are called, so that `--help` is instant."""
+
+import argparse
+import sys
+import time
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+
+from cmbhpc import __version__
+from cmbhpc.errors import CmbhpcError
+from cmbhpc.stages.commands import COMMANDS, THEORIES, run_stage
+
+GROUPS = {"generate": "make a dataset", "train": "fit a model"}
+USER_ERROR = 2
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="cmbhpc", description="CMB spectra from CAMB under MPI, fast surrogates, and MCMC."
+    )
+    parser.add_argument("--version", action="version", version=f"cmbhpc {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    groups = {"": commands}
+    for name, (_, _, text) in COMMANDS.items():
+        group, _, word = name.rpartition(" ")
+        if group not in groups:
+            parent = commands.add_parser(group, help=GROUPS[group])
+            groups[group] = parent.add_subparsers(required=True, metavar="WHAT")
+        stage = groups[group].add_parser(word, help=text, description=text)
+        stage.set_defaults(command=name)
+        _add_run_options(stage)
+        if name == "sample":
+            stage.add_argument("--theory", choices=THEORIES, default="emulator")
+    fetch = commands.add_parser("fetch", help="download Planck's files, and check them")
+    fetch.set_defaults(command="fetch")
+    fetch.add_argument("product", choices=("planck2018", "plik-lite"))
+    fetch.add_argument("--out", type=Path, metavar="DIR", help="default: data/PRODUCT")
+    fetch.add_argument("--mirror", metavar="URL", help="a web folder that holds the same files")
+    return parser
+
+
+def _add_run_options(stage: argparse.ArgumentParser) -> None:
+    stage.add_argument("--config", type=Path, metavar="FILE", help="settings, in TOML")
+    stage.add_argument(
+        "--out",
+        type=Path,
+        default=Path("runs/quick"),
+        metavar="DIR",
+        help="the run folder (default: runs/quick)",
+    )
+    stage.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="SECTION.KEY=VALUE",
+        help="override one setting; may be repeated",
+    )
+    stage.add_argument(
+        "--planck",
+        metavar="DIR",
+        help="Planck's binned spectra or plik-lite (default: a simulated sky)",
+    )
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = build_parser().parse_args(arguments)
+    try:
+        return _dispatch(options)
+    except (CmbhpcError, OSError) as error:
+        return _fail(f"cmbhpc: error: {error}", USER_ERROR)
+    except KeyboardInterrupt:
+        return _fail("cmbhpc: interrupted; the same command resumes", 130)
+    except Exception:
+        return _fail(traceback.format_exc(), 1)
+
+
+def _dispatch(options: argparse.Namespace) -> int:
+    if options.command == "fetch":
+        from cmbhpc.experiments.fetch import fetch
+
+        folder = options.out or Path("data", options.product)
+        fetch(options.product, folder, address=options.mirror)
+        print(f"{folder} is complete; use it with --planck")
+        return 0
+    from cmbhpc.stages.start import start_job
+
+    job = start_job(options.command, options.out, options.config, options.set, options.planck)
+    return run_stage(job, options.command, getattr(options, "theory", None))
+
+
+def _fail(message: str, code: int) -> int:
+    from cmbhpc.runtime.mpi import abort_other_ranks, mpi_rank
+
+    if rank := mpi_rank():
+        time.sleep(1.0)  # if every rank has failed alike, rank 0 speaks for all and ends the job
+        message = f"rank {rank}: {message}"
+    print(message, file=sys.stderr, flush=True)
+    abort_other_ranks(code)
+    return code

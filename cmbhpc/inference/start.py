@@ -1,0 +1,63 @@
+"""Where walkers start: around the posterior's peak, and wider than the posterior."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from cmbhpc.arrays import Floats
+from cmbhpc.errors import InputError
+from cmbhpc.inference.posterior import Prior
+from cmbhpc.parameters import PARAMETERS
+
+STEP = 1e-3  # of the prior's width: well above CAMB's numerical noise
+OVERDISPERSION = 1.5  # so that ensembles which have not mixed disagree
+MAX_ITERATIONS = 50
+
+
+def find_peak(residuals: Callable[[Floats], Floats], prior: Prior) -> tuple[Floats, Floats]:
+    """The peak, and the covariance of the Gaussian that fits there, by bounded Gauss-Newton steps.
+
+    `residuals` gets each point together with its neighbours, so that a pool has work to share.
+    """
+    from scipy.optimize import lsq_linear
+
+    width, count = prior.high - prior.low, len(prior.names)
+
+    def linearise(unit: Floats) -> tuple[Floats, Floats]:
+        steps = np.where(unit > 0.5, -STEP, STEP)
+        values = residuals(prior.low + width * np.vstack([unit, unit + np.diag(steps)]))
+        return values[0], ((values[1:] - values[0]) / steps[:, None]).T
+
+    fiducial = np.array([PARAMETERS[name].fiducial for name in prior.names])
+    unit = np.clip((fiducial - prior.low) / width, 0.05, 0.95)
+    value, jacobian = linearise(unit)
+    if not np.isfinite(jacobian).all():
+        point = dict(zip(prior.names, (prior.low + width * unit).tolist(), strict=True))
+        raise InputError(f"CAMB fails where the search for the best fit starts, at {point}")
+    # The variance of a flat prior keeps the steps finite where the data say nothing.
+    flat, reach = 12**0.5 * np.eye(count), 1.0
+    for _ in range(MAX_ITERATIONS):
+        system, target = np.vstack([jacobian, flat]), np.concatenate([-value, np.zeros(count)])
+        step = reach * lsq_linear(system, target, (STEP - unit, 1 - STEP - unit), "bvls").x
+        if value @ value - np.sum((value + jacobian @ step) ** 2) < 0.02:
+            break
+        trial = linearise(unit + step)
+        if np.isfinite(trial[1]).all() and trial[0] @ trial[0] < value @ value:
+            unit, (value, jacobian), reach = unit + step, trial, min(1.0, 2 * reach)
+        else:
+            reach /= 4
+    covariance = np.linalg.inv(jacobian.T @ jacobian + flat**2)
+    return prior.low + width * unit, covariance * np.outer(width, width)
+
+
+def scatter(
+    peak: Floats, covariance: Floats, prior: Prior, *, count: int, rng: np.random.Generator
+) -> Floats:
+    """`count` points within the prior."""
+    root = OVERDISPERSION * np.linalg.cholesky(covariance)
+    points = np.empty((0, len(peak)))
+    while len(points) < count:
+        draws = peak + rng.standard_normal((4 * count, len(peak))) @ root.T
+        points = np.vstack([points, draws[prior.contains(draws)]])
+        root = 0.95 * root  # a peak in a corner of the prior leaves little room
+    return points[:count]

@@ -1,0 +1,100 @@
+"""What samples (rows, names) say, and the reasons not to believe them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from cmbhpc.arrays import Array, Floats
+from cmbhpc.inference.posterior import Prior
+
+# A Gaussian that is cut 2.65 sigma from its peak has this share within EDGE_WIDTH sigma of the
+# cut. A cut that far out moves the mean by 0.012 sigma and the width by 1.6%.
+EDGE_SHARE, EDGE_WIDTH = 0.004, 0.25
+LEAST_WEIGHT_SHARE = 0.5
+
+
+def touched_edges(samples: Floats, prior: Prior) -> Array:
+    """Whether the posterior reaches the lower and the upper edge of each parameter, (names, 2)."""
+    margin = EDGE_WIDTH * samples.std(axis=0)
+    near = (samples < prior.low + margin, samples > prior.high - margin)
+    return np.column_stack([side.mean(axis=0) > EDGE_SHARE for side in near])
+
+
+def cut_offs(samples: Floats, prior: Prior) -> list[str]:
+    """Where the box, and not the data or a declared bound, ends the posterior."""
+    return [
+        f"the posterior of {name} is cut off by the box at {(prior.low, prior.high)[side][index]:g}:"
+        f" widen parameters.{name}, or declare the edge a prior with sample.bounds.{name}"
+        for index, side in np.argwhere(touched_edges(samples, prior) & ~prior.declared)
+        for name in [prior.names[index]]
+    ]
+
+
+def constraints(samples: Floats, prior: Prior) -> dict[str, dict[str, Any]]:
+    """Mean, width and intervals of each parameter, and the `kind` of statement that it allows.
+
+    A posterior that meets a declared bound gives a 95% `limit` on its other side.
+    """
+    kinds = {(0, 0): "measured", (1, 0): "upper limit", (0, 1): "lower limit", (1, 1): "bounded"}
+    edges = touched_edges(samples, prior).tolist()
+    found = {}
+    for index, name in enumerate(prior.names):
+        values, kind = samples[:, index], kinds[tuple(edges[index])]
+        levels = np.percentile(values, [15.865, 84.135, 2.5, 97.5, 5, 95]).tolist()
+        found[name] = {
+            "kind": kind,
+            "mean": float(values.mean()),
+            "std": float(values.std()),
+            "interval_68": levels[:2],
+            "interval_95": levels[2:4],
+            "range": [float(prior.low[index]), float(prior.high[index])],
+        }
+        if kind.endswith("limit"):
+            found[name]["limit"] = levels[5] if kind == "upper limit" else levels[4]
+    return found
+
+
+def check_against(
+    exact: Callable[[Floats], Floats],
+    samples: Floats,
+    log_probability: Floats,
+    names: tuple[str, ...],
+    *,
+    count: int,
+    rng: np.random.Generator,
+) -> dict[str, Any]:
+    """Reweight some samples to the `exact` log probability, and see how far the means move.
+
+    The weighted and the plain mean use the same points, so most of their noise cancels.
+    """
+    chosen = rng.choice(len(samples), min(count, len(samples)), replace=False)
+    difference = exact(samples[chosen]) - log_probability[chosen]
+    failed = ~np.isfinite(difference)
+    if failed.all():
+        return {"points": count, "failures": count}
+    difference, points = difference[~failed], samples[chosen][~failed]
+    weights = np.exp(difference - difference.max())
+    weights /= weights.sum()
+    shifts = (weights @ points - points.mean(axis=0)) / samples.std(axis=0)
+    return {
+        "points": count,
+        "failures": int(failed.sum()),
+        "chi2_scatter": float(2 * difference.std()),
+        "weight_share": float(1 / (weights @ weights) / len(weights)),
+        "shifts": dict(zip(names, shifts.tolist(), strict=True)),
+    }
+
+
+def check_problems(check: dict[str, Any], *, max_shift: float) -> list[str]:
+    if max_shift == np.inf:
+        return []
+    if check["failures"]:
+        return [f"CAMB fails at {check['failures']} of {check['points']} points of the posterior"]
+    name, shift = max(check["shifts"].items(), key=lambda item: abs(item[1]))
+    advice = "train the surrogate on more spectra, for longer, or on a narrower box"
+    if check["weight_share"] < LEAST_WEIGHT_SHARE:
+        return [f"its chi^2 differs from CAMB's by {check['chi2_scatter']:.2g} rms: {advice}"]
+    if abs(shift) > max_shift:
+        return [f"CAMB would move {name} by {shift:+.2f} sigma (sample.max_shift): {advice}"]
+    return []

@@ -1,0 +1,119 @@
+"""The tables that a run ends with, from the stored results of its chains."""
+
+import math
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from cmbhpc.parameters import PARAMETERS
+from cmbhpc.report.speed import Speed
+
+Result = Mapping[str, Any]
+
+
+def show(*parts: Table | str) -> None:
+    """Print on standard output. In a log nothing is wrapped or cut to a width."""
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 400
+    console = Console(width=width, markup=False, highlight=False, emoji=False)
+    for part in parts:
+        console.print(part)
+
+
+def _table(title: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, title=Text(f"\n{title}"), title_justify="left", expand=False)
+    table.min_width = min(len(title), 76)
+    for number, heading in enumerate(headings):
+        table.add_column(heading, justify="right" if number else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    return table
+
+
+def _digits(std: float) -> int:
+    """Decimals that show an error to two significant figures."""
+    return max(0, 1 - math.floor(math.log10(std)))
+
+
+def statement(constraint: Mapping[str, Any]) -> str:
+    digits, kind = _digits(constraint["std"]), constraint["kind"]
+    if kind.endswith("limit"):
+        return f"{'<' if kind == 'upper limit' else '>'} {constraint['limit']:.{digits}f} (95%)"
+    if kind == "bounded":
+        return "fills [{:g}, {:g}]".format(*constraint["range"])
+    return f"{constraint['mean']:.{digits}f} +- {constraint['std']:.{digits}f}"
+
+
+def parameter_table(results: Sequence[Result]) -> Table:
+    """Accepted results on the same data, side by side, and the truth if the sky is simulated."""
+    first, truth = results[0], results[0]["truth"]
+    rows = []
+    for name, constraint in first["parameters"].items():
+        row = [f"{name} {PARAMETERS[name].unit}".strip()]
+        row += [statement(result["parameters"][name]) for result in results]
+        if truth:
+            row.append(f"{truth.get(name, 1.0):.{_digits(constraint['std'])}f}")
+        rows.append(row)
+    title = f"Parameters from {first['data']} ({', '.join(first['spectra']).upper()})"
+    headings = ["", *(result["theory"] for result in results), *["truth"] * bool(truth)]
+    return _table(title, headings, rows)
+
+
+def verdict(result: Result) -> str:
+    """One line on whether a chain is a result, and why."""
+    cost, found = result["cost"], result["convergence"]
+    spent = f"{cost['evaluations']:,} evaluations in {cost['seconds']:.1f} s"
+    if result["time_boxed"]:
+        return (
+            f"no result: stopped by sample.camb.max_seconds after {spent}"
+            f" ({'; '.join(result['problems'])}). A larger limit continues it"
+        )
+    if not result["accepted"]:
+        return f"NO RESULT after {spent}: {'; '.join(result['problems'])}"
+    text = (
+        f"converged after {spent}: {found['ess']:,.0f} effective samples, R-hat {found['rhat']:.4f};"
+        f" best chi^2 {result['best_fit']['chi2']:.1f} for {result['best_fit']['bins']} bins"
+    )
+    if (check := result["check"]) and "shifts" in check:
+        name, shift = max(check["shifts"].items(), key=lambda item: abs(item[1]))
+        text += (
+            f"; reweighted to CAMB at {check['points']} points, the largest shift is"
+            f" {shift:+.3f} sigma ({name})"
+        )
+    return text
+
+
+def speed_table(speeds: Sequence[Speed]) -> Table:
+    def figure(value: float | None, projected: bool) -> str:
+        if value is None:
+            return "-"
+        return (f"{value:,.0f}" if value >= 100 else f"{value:.3g}") + " (projected)" * projected
+
+    rows = [
+        [
+            speed.theory,
+            f"{speed.seconds:.2f}",
+            f"{speed.core_seconds:.2f}",
+            f"{speed.evaluations:,}",
+            figure(speed.ess, False),
+            figure(speed.ess_per_core_second, speed.rate_is_projected),
+            figure(speed.against_camb, speed.ratio_is_projected),
+        ]
+        for speed in speeds
+    ]
+    headings = ["", "seconds", "core-s", "evaluations", "ESS", "ESS / core-s", "times CAMB"]
+    return _table("Sampling speed (ESS: effective samples)", headings, rows)
+
+
+def accuracy_table(accuracy: Mapping[str, Any]) -> Table:
+    rows = [
+        [path, f"{error['median']:.3g}", f"{error['p99']:.3g}"]
+        for path, error in accuracy["delta_chi2"].items()
+    ]
+    title = f"Delta chi^2 on {accuracy['spectra']} held-out CAMB spectra, {accuracy['bins']} bins"
+    return _table(title, ["", "median", "99th percentile"], rows)

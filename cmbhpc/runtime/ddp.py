@@ -1,0 +1,97 @@
+"""Join torch's process group: under torchrun, from MPI ranks, or not at all."""
+
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from cmbhpc.errors import LaunchError
+from cmbhpc.runtime.threads import cap_threads, usable_cores
+from cmbhpc.runtime.world import World
+
+
+class TorchWorld(World):
+    """The processes of torchrun. Python objects travel over gloo, so no MPI is needed."""
+
+    def __init__(self) -> None:
+        dist.init_process_group("gloo")
+        self.rank, self.size = dist.get_rank(), dist.get_world_size()
+        self.local_rank = int(os.environ["LOCAL_RANK"])
+        self.local_size = int(os.environ["LOCAL_WORLD_SIZE"])
+        cap_threads(max(1, len(usable_cores()) // self.local_size))
+
+    def broadcast(self, value: Any) -> Any:
+        box = [value]
+        dist.broadcast_object_list(box)
+        return box[0]
+
+
+class Replicas:
+    """The copies of one network that train together. Alone, every exchange is a no-op."""
+
+    def __init__(self, device: torch.device, group: dist.ProcessGroup | None = None) -> None:
+        self.device, self.group = device, group
+        self.rank = dist.get_rank(group) if group else 0
+        self.size = dist.get_world_size(group) if group else 1
+
+    def total(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Sum over ranks, in place."""
+        if self.size > 1:
+            dist.all_reduce(tensor, group=self.group)
+        return tensor
+
+    def from_root(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Take rank 0's values, in place."""
+        if self.size > 1:
+            dist.broadcast(tensor, 0, group=self.group)
+        return tensor
+
+    def share(self, count: int) -> slice:
+        """This rank's part of `count` things."""
+        return slice(count * self.rank // self.size, count * (self.rank + 1) // self.size)
+
+
+def choose_device(wanted: str, world: World) -> torch.device:
+    gpus = 0 if wanted == "cpu" else torch.cuda.device_count()
+    if not gpus:
+        if wanted == "cuda":
+            raise LaunchError("the device is set to cuda, but torch finds no GPU")
+        return torch.device("cpu")
+    # srun --gpus-per-task shows each rank its own GPU alone.
+    if world.local_size > gpus and (isinstance(world, TorchWorld) or gpus > 1):
+        raise LaunchError(
+            f"{world.local_size} ranks on this node, but {gpus} GPUs: start one rank a GPU,"
+            " or set the device to cpu"
+        )
+    return torch.device("cuda", world.local_rank % gpus)
+
+
+@contextmanager
+def replicas(world: World, wanted_device: str) -> Iterator[Replicas]:
+    """NCCL between GPUs, gloo between CPUs."""
+    device = choose_device(wanted_device, world)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    if world.size == 1 and not dist.is_initialized():
+        yield Replicas(device)
+        return
+    if not dist.is_initialized():
+        _join_from_mpi(world)
+    yield Replicas(device, dist.new_group(backend="nccl" if device.type == "cuda" else "gloo"))
+    dist.barrier()
+    dist.destroy_process_group()
+
+
+def _join_from_mpi(world: World) -> None:
+    one_node = world.local_size == world.size
+    host = world.broadcast("127.0.0.1" if one_node else socket.gethostname())
+    server = (
+        dist.TCPStore(host, 0, is_master=True, wait_for_workers=False) if world.is_root else None
+    )
+    port = world.broadcast(server.port if server else None)
+    store = server or dist.TCPStore(host, port)
+    dist.init_process_group("gloo", store=store, rank=world.rank, world_size=world.size)

@@ -1,0 +1,168 @@
+"""What every stage works with: settings, a run folder, the ranks, and the run's products."""
+
+import json
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cmbhpc.box import Box
+from cmbhpc.experiments.binning import Binning, fingerprint, planck_binning
+from cmbhpc.experiments.gaussian import Experiment
+from cmbhpc.experiments.planck import load_experiment
+from cmbhpc.experiments.simulated import simulate_experiment
+from cmbhpc.parameters import FIDUCIAL
+from cmbhpc.runtime.progress import say
+from cmbhpc.runtime.seeds import stream
+from cmbhpc.runtime.world import World
+from cmbhpc.settings.layers import to_toml
+from cmbhpc.settings.schema import Settings
+from cmbhpc.spectra import Spectra
+from cmbhpc.store.files import write_text
+from cmbhpc.store.run import CONFIG, Product, RunFolder
+from cmbhpc.store.tensors import load_tensors, save_tensors
+
+REPORT_FILES = ("results/report.json", "results/triangle.p[nd][gf]")
+_SKY_FILE = "sky.safetensors"
+
+
+@dataclass(frozen=True)
+class Job:
+    settings: Settings
+    run: RunFolder
+    world: World
+
+    @cached_property
+    def box(self) -> Box:
+        return Box(self.settings.ranges, self.settings.fixed)
+
+    def say(self, message: str) -> None:
+        if self.world.is_root:
+            say(message)
+
+    def remember_settings(self) -> None:
+        """Later commands on this folder start from these settings."""
+        write_text(self.run.path / CONFIG, to_toml(self.settings))
+
+    @contextmanager
+    def producing(self, product: Product) -> Iterator[Path]:
+        """On every rank: the product's folder, which rank 0 has locked and made ready."""
+        with ExitStack() as held:
+
+            def prepare() -> Path:
+                folder = held.enter_context(self.run.producing(product))
+                self.remember_settings()
+                return folder
+
+            yield self.world.on_root(prepare)
+
+    def is_done(self, product: Product) -> bool:
+        return bool(self.world.on_root(lambda: self.run.is_done(product)))
+
+    def skips(self, product: Product, file: str) -> bool:
+        """Whether the product and its file are there already, which rank 0 then says."""
+        done = self.is_done(product) and (self.run.folder(product) / file).is_file()
+        if done and self.world.is_root:
+            self.remember_settings()
+            say(f"{product.name} (done before): {self.run.record(product)['summary']}")
+        return done
+
+    def finish(self, product: Product, checksum: str, summary: str) -> None:
+        """On rank 0 only."""
+        self.run.finish(product, checksum, summary)
+        say(f"{product.name}: {summary}")
+
+    # The data
+
+    @cached_property
+    def planck(self) -> Experiment | None:
+        data = self.settings.data
+        return load_experiment(data.planck, data.spectra) if data.planck else None
+
+    @property
+    def binning(self) -> Binning:
+        return self.planck.binning if self.planck else planck_binning()
+
+    @property
+    def truth(self) -> dict[str, float] | None:
+        """The cosmology of the simulated sky; None with real data."""
+        return None if self.planck else FIDUCIAL | self.box.fixed | self.settings.data.truth
+
+    @cached_property
+    def experiment(self) -> Experiment:
+        """Every rank must ask for it at the same point, since rank 0 may have a sky to make."""
+        if self.planck:
+            return self.planck
+        stacked = self.world.on_root(self._true_sky)
+        sky = Spectra.from_stacked(np.arange(2, stacked.shape[-1] + 2), stacked)
+        data = self.settings.data
+        simulated = simulate_experiment(sky, data.noise, rng=stream(self.settings.seed, "sky"))
+        return replace(simulated, used=data.spectra)
+
+    def _true_sky(self) -> Any:
+        recipe = self._chosen("camb") | {"truth": self.truth}
+        product = Product("sky", "generate spectra", "data/sky", recipe)
+        path = self.run.folder(product) / _SKY_FILE
+        if not (self.run.is_done(product) and path.is_file()):
+            from cmbhpc.physics.boltzmann import camb_spectra
+
+            sky = camb_spectra(self.truth or {}, **self.settings.camb.model_dump())
+            with self.run.producing(product):
+                checksum = save_tensors(path, {"spectra": sky.stacked()}, {"truth": self.truth})
+                self.run.finish(product, checksum, "the simulated sky, without noise")
+        return load_tensors(path)[0]["spectra"]
+
+    # The products, each with the settings that its content depends on
+
+    def _chosen(self, *names: str, **without: set[str]) -> dict[str, Any]:
+        text = self.settings.model_dump_json(include={*names, *without}, exclude=without)
+        return dict(json.loads(text))
+
+    def _noise_recipe(self) -> dict[str, Any]:
+        if self.planck:
+            return {"noise": fingerprint(self.planck.covariance)}
+        return {"noise": self.settings.data.noise.model_dump() | {"truth": self.truth}}
+
+    @cached_property
+    def spectra(self) -> Product:
+        recipe = self._chosen("seed", "parameters", "camb", "spectra")
+        return Product("spectra", "generate spectra", "data/spectra", recipe)
+
+    @cached_property
+    def emulator(self) -> Product:
+        recipe = self._chosen("emulator")
+        return Product("emulator", "train emulator", "models/emulator", recipe, (self.spectra,))
+
+    @cached_property
+    def binned(self) -> Product:
+        recipe = self._chosen("seed", "parameters", "camb", "binned")
+        recipe["bins"] = self.binning.fingerprint
+        needs = (self.emulator,) if self.settings.binned.source == "emulator" else ()
+        return Product("binned", "generate binned", "data/binned", recipe, needs)
+
+    @cached_property
+    def cvae(self) -> Product:
+        recipe = self._chosen(cvae={"checkpoint_seconds", "device"}) | self._noise_recipe()
+        return Product("cvae", "train cvae", "models/cvae", recipe, (self.binned,))
+
+    def chain(self, theory: str) -> Product:
+        """When to stop is no part of a chain's recipe: stricter criteria continue it."""
+        sample, chain = self._chosen("sample")["sample"], self.settings.sample.chain(theory)
+        recipe = self._chosen("seed", "parameters", "camb") | self._noise_recipe()
+        recipe["sample"] = {key: sample[key] for key in ("priors", "bounds", "calibration", "move")}
+        recipe["sample"] |= {"ensembles": chain.ensembles, "walkers": chain.walkers}
+        recipe["data"] = {
+            "spectra": sorted(set(self.settings.data.spectra)),
+            "band_powers": fingerprint(self.planck.data) if self.planck else "simulated",
+        }
+        needs = {"emulator": (self.emulator,), "cvae": (self.cvae,), "camb": ()}[theory]
+        exports = (
+            *(f"chains/{where}{theory}[._]*" for where in ("", "provisional/")),
+            f"results/{theory}.json",
+        )
+        command, folder = f"sample --theory {theory}", f"chains/state/{theory}"
+        return Product(f"{theory}-chain", command, folder, recipe, needs, exports)

@@ -1,0 +1,22 @@
+"""`cmbhpc status`."""
+
+from cmbhpc.stages.commands import THEORIES
+from cmbhpc.stages.job import Job
+from cmbhpc.store.run import Product
+
+
+def status(job: Job) -> None:
+    if not job.world.is_root:
+        return
+    for product in (job.spectra, job.emulator, job.binned, job.cvae, *map(job.chain, THEORIES)):
+        print(f"{product.name:15} {_state(job, product)}")
+
+
+def _state(job: Job, product: Product) -> str:
+    if job.run.is_done(product):
+        return str(job.run.record(product)["summary"])
+    if why := job.run.mismatch(product):
+        return f"{why}: run `cmbhpc {product.command}`"
+    shards = len(list(job.run.folder(product).glob("shards/*.h5")))
+    so_far = f", {shards} shards so far" * bool(shards)
+    return f"running or cut off{so_far}: `cmbhpc {product.command}` resumes it"

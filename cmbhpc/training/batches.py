@@ -1,0 +1,85 @@
+"""Global batches that are the same on any number of ranks.
+
+The rows are cut into as many consecutive lanes as the batch has places, and each step takes one
+row from every lane. A rank owns some lanes, so it reads and keeps only its own part of the data.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cmbhpc.arrays import Array
+from cmbhpc.errors import InputError
+from cmbhpc.runtime.ddp import Replicas
+from cmbhpc.runtime.seeds import stream
+
+READ_ROWS = 50_000
+GPU_SHARE = 0.6  # of the free memory; the rest is for the network
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One rank's rows of a global batch of `size`."""
+
+    rows: Tensor
+    size: int
+    share: slice
+    generator: torch.Generator
+
+    def noise(self, columns: int) -> Tensor:
+        """Unit Gaussians for these rows; drawn for the whole batch, so any rank count agrees."""
+        whole = torch.randn(self.size, columns, generator=self.generator, device=self.rows.device)
+        return whole[self.share].to(self.rows.dtype)
+
+
+class Batches:
+    """Rows `rows` of a table, of which `read(start, stop)` gives any part."""
+
+    def __init__(
+        self,
+        read: Callable[[int, int], Array],
+        rows: range,
+        *,
+        batch: int,
+        replicas: Replicas,
+        seed: int,
+        purpose: str,
+    ) -> None:
+        self.size = min(batch, len(rows))
+        if self.size < replicas.size:
+            raise InputError(f"a {purpose} batch of {self.size} cannot feed {replicas.size} ranks")
+        self.steps = len(rows) // self.size
+        self._seed, self._purpose, self._device = seed, purpose, replicas.device
+        self._share = replicas.share(self.size)
+        edges = rows.start + np.arange(self.size + 1) * len(rows) // self.size
+        edges = edges[self._share.start : self._share.stop + 1]
+        self._starts, self._lengths = edges[:-1] - edges[0], np.diff(edges)
+        self._table = _keep(read, int(edges[0]), int(edges[-1]), replicas.device)
+
+    def epoch(self, epoch: int, first_step: int = 0) -> Iterator[Batch]:
+        """The batches of an epoch, with fresh noise. No row comes twice."""
+        rng = stream(self._seed, self._purpose, epoch)
+        order, noise_seeds = rng.permutation(self.steps), rng.integers(2**62, size=self.steps)
+        offsets = rng.integers(2**62, size=self.size)[self._share]
+        places = self._starts + (order[:, None] + offsets) % self._lengths
+        index = torch.from_numpy(places).to(self._table.device)
+        generator = torch.Generator(self._device)
+        for step in range(first_step, self.steps):
+            rows = self._table.index_select(0, index[step]).to(self._device)
+            generator.manual_seed(int(noise_seeds[step]))
+            yield Batch(rows, self.size, self._share, generator)
+
+
+def _keep(read: Callable[[int, int], Array], start: int, stop: int, device: torch.device) -> Tensor:
+    """The rows, on the GPU if they fit there and else in main memory."""
+    example = torch.from_numpy(read(start, start + 1))
+    size = (stop - start) * example.nbytes
+    fits = device.type == "cuda" and size < GPU_SHARE * torch.cuda.mem_get_info(device)[0]
+    table = example.new_empty(stop - start, *example.shape[1:], device=device if fits else "cpu")
+    for first in range(start, stop, READ_ROWS):
+        last = min(first + READ_ROWS, stop)
+        table[first - start : last - start] = torch.from_numpy(read(first, last))
+    return table
