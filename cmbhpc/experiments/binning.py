@@ -33,8 +33,8 @@ class Binning:
     """
 
     ell: Array
-    windows: dict[str, Floats]
-    centres: dict[str, Floats]
+    windows: Mapping[str, Floats]
+    centres: Mapping[str, Floats]
 
     @classmethod
     def from_weights(cls, ell: Array, weights: Mapping[str, Floats]) -> "Binning":
@@ -78,7 +78,7 @@ class Binning:
         if not np.array_equal(spectra.ell[covered], self.ell):
             raise InputError(
                 f"these band powers need every ell from {self.ell[0]} to {self.ell[-1]}, but the"
-                f" spectra have {len(spectra.ell)} values from {spectra.ell[0]} to {spectra.ell[-1]}"
+                f" spectra have {len(spectra.ell)} from {spectra.ell[0]} to {spectra.ell[-1]}"
             )
         parts = [getattr(spectra, kind)[..., covered] @ self.windows[kind].T for kind in KINDS]
         return np.concatenate(parts, axis=-1)

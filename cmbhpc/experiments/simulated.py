@@ -23,7 +23,7 @@ def multipole_variance(sky: Spectra, noise: Noise) -> Floats:
     temperature = noise_power(sky.ell, level=noise.temperature, beam=noise.temperature_beam)
     polarisation = noise_power(sky.ell, level=noise.polarisation, beam=noise.polarisation_beam)
     seen = sky.stacked() + np.stack([temperature, np.zeros(len(sky.ell)), polarisation])
-    return knox_variance(sky.ell, seen) / np.array(noise.sky_fractions)[:, None]
+    return np.asarray(knox_variance(sky.ell, seen) / np.array(noise.sky_fractions)[:, None])
 
 
 def simulate_experiment(sky: Spectra, noise: Noise, *, rng: np.random.Generator) -> Experiment:

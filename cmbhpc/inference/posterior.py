@@ -62,7 +62,7 @@ class Posterior:
 
     def _misfit(self, points: Floats) -> Floats:
         cosmologies = points[:, :-1] if self._calibrated else points
-        misfit = self.theory.components(cosmologies) @ self._design
+        misfit: Floats = self.theory.components(cosmologies) @ self._design
         if self._calibrated:
             misfit /= points[:, -1:] ** 2
         misfit -= self._data

@@ -67,7 +67,8 @@ class Chain:
     @classmethod
     def load(cls, path: Path) -> "Chain":
         arrays, facts = load_tensors(path)
-        return cls(**arrays, **facts | {"cost": Cost(**facts["cost"])})
+        fields: dict[str, Any] = arrays | facts | {"cost": Cost(**facts["cost"])}
+        return cls(**fields)
 
 
 class _Leg(NamedTuple):

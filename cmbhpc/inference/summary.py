@@ -23,8 +23,9 @@ def touched_edges(samples: Floats, prior: Prior) -> Array:
 
 def cut_offs(samples: Floats, prior: Prior) -> list[str]:
     """Where the box, and not the data or a declared bound, ends the posterior."""
+    edges = (prior.low, prior.high)
     return [
-        f"the posterior of {name} is cut off by the box at {(prior.low, prior.high)[side][index]:g}:"
+        f"the posterior of {name} is cut off by the box at {edges[side][index]:g}:"
         f" widen parameters.{name}, or declare the edge a prior with sample.bounds.{name}"
         for index, side in np.argwhere(touched_edges(samples, prior) & ~prior.declared)
         for name in [prior.names[index]]

@@ -60,7 +60,7 @@ class Polynomial:
         # Terms share their factors, so each half of the variables is multiplied out only once.
         count = len(self.low)
         table_rows = self.degrees * count + np.arange(count)
-        halves = []
+        halves: list[tuple[Ints, Ints]] = []
         for half in np.array_split(table_rows, 2, axis=1):
             rows, term = np.unique(half, axis=0, return_inverse=True)
             halves.append((rows.T, term.ravel()))

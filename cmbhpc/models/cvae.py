@@ -41,7 +41,7 @@ def _perceptron(recipe: str, widths: list[int]) -> nn.Sequential:
     for inputs, outputs in itertools.pairwise(widths[:-1]):
         layers.append(nn.Linear(inputs, outputs))
         layers += [nn.BatchNorm1d(outputs), nn.ReLU()] if recipe == "paper" else [nn.SiLU()]
-    return nn.Sequential(*layers, nn.Linear(*widths[-2:]))
+    return nn.Sequential(*layers, nn.Linear(widths[-2], widths[-1]))
 
 
 class Cvae(nn.Module):

@@ -76,8 +76,9 @@ def verdict(result: Result) -> str:
     if not result["accepted"]:
         return f"NO RESULT after {spent}: {'; '.join(result['problems'])}"
     text = (
-        f"converged after {spent}: {found['ess']:,.0f} effective samples, R-hat {found['rhat']:.4f};"
-        f" best chi^2 {result['best_fit']['chi2']:.1f} for {result['best_fit']['bins']} bins"
+        f"converged after {spent}: {found['ess']:,.0f} effective samples,"
+        f" R-hat {found['rhat']:.4f}; best chi^2 {result['best_fit']['chi2']:.1f}"
+        f" for {result['best_fit']['bins']} bins"
     )
     if (check := result["check"]) and "shifts" in check:
         name, shift = max(check["shifts"].items(), key=lambda item: abs(item[1]))

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
 from cmbhpc.errors import LaunchError
 from cmbhpc.runtime.threads import cap_threads, usable_cores
@@ -89,9 +90,7 @@ def replicas(world: World, wanted_device: str) -> Iterator[Replicas]:
 def _join_from_mpi(world: World) -> None:
     one_node = world.local_size == world.size
     host = world.broadcast("127.0.0.1" if one_node else socket.gethostname())
-    server = (
-        dist.TCPStore(host, 0, is_master=True, wait_for_workers=False) if world.is_root else None
-    )
+    server = TCPStore(host, 0, is_master=True, wait_for_workers=False) if world.is_root else None
     port = world.broadcast(server.port if server else None)
-    store = server or dist.TCPStore(host, port)
+    store = server or TCPStore(host, port)
     dist.init_process_group("gloo", store=store, rank=world.rank, world_size=world.size)

@@ -13,6 +13,14 @@ from cmbhpc.runtime.progress import on_terminal, say
 from cmbhpc.runtime.threads import usable_cores
 
 ALONE = (sys.executable,)
+LAUNCHER_ENVIRONMENT = {
+    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    # Open MPI otherwise refuses containers, where one is root, and more ranks than cores.
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+}
 
 
 def mpirun(command: str, ranks: int) -> list[str]:
@@ -49,14 +57,8 @@ def run_command(
         "OMP_NUM_THREADS": str(max(1, len(usable_cores()) // ranks)),
         "COLUMNS": str(shutil.get_terminal_size().columns),
         "TTY_COMPATIBLE": str(int(on_terminal())),
-        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
-        # Open MPI otherwise refuses containers, where one is root, and more ranks than cores.
-        "OMPI_ALLOW_RUN_AS_ROOT": "1",
-        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-        "OMPI_MCA_rmaps_base_oversubscribe": "1",
-        "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
     }
-    environment = defaults | dict(os.environ) | {"CMBHPC_RANKS": str(ranks)}
+    environment = LAUNCHER_ENVIRONMENT | defaults | dict(os.environ) | {"CMBHPC_RANKS": str(ranks)}
     command = [*launcher, "-m", "cmbhpc", *arguments]
     output = subprocess.DEVNULL if mute else None
     with subprocess.Popen(

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
@@ -21,6 +21,16 @@ class Section(BaseModel):
         allow_inf_nan=False,
         ser_json_inf_nan="strings",
     )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _no_truth_values_for_numbers(cls, given: Any, info: ValidationInfo) -> Any:
+        if (
+            isinstance(given, bool)
+            and cls.model_fields[str(info.field_name)].annotation is not bool
+        ):
+            raise ValueError("this takes a value, not true or false")
+        return given
 
 
 class Training(Section):

@@ -69,8 +69,8 @@ class Cvae(Training):
         "tuned": {
             "latent": 6,
             "batch": 512,
-            "epochs": 20,
-            "learning_rate": 4e-3,
+            "epochs": 4,
+            "learning_rate": 6e-3,
             "weight_decay": 0.0,
             "optimiser": "soap",
             "betas": (0.95, 0.99),
@@ -96,10 +96,10 @@ class Cvae(Training):
     latent: Annotated[int, Field(ge=1, le=64)]
     beta: NonNegative = 0.1
     alignment: NonNegative = 0.1
-    surrogate_weight: NonNegative = 1.0
+    surrogate_weight: NonNegative = 30.0
     validation: Annotated[float, Field(gt=0, le=0.5)] = 0.1
-    components: Annotated[int, Field(ge=2)] = 40
-    width: Annotated[int, Field(ge=2, le=8192)] = 96
+    components: Annotated[int, Field(ge=2)] = 48
+    width: Annotated[int, Field(ge=2, le=8192)] = 64
     depth: Annotated[int, Field(ge=1, le=32)] = 3
 
 
@@ -210,6 +210,8 @@ class Settings(Section):
             raise ValueError("parameters: give at least one parameter a range, [low, high]")
         if self.emulator.lmax > self.camb.lmax:
             raise ValueError(f"emulator.lmax may not exceed camb.lmax, {self.camb.lmax}")
+        for name in self.sample.priors.keys() - self.ranges.keys() - DEFAULT_PRIORS.keys():
+            raise ValueError(f"sample.priors.{name}: parameters.{name} has no range")
         for name, (low, high) in self.sample.bounds.items():
             if name not in self.ranges:
                 raise ValueError(f"sample.bounds.{name}: parameters.{name} has no range")

@@ -15,6 +15,8 @@ def run_pipeline(job: Job) -> int:
     check_design(settings, settings.spectra.rows)
     for theory in theories:
         check_sampling(job, theory)
+    if job.world.size == 1:
+        mpirun(settings.launch.mpirun, settings.launch.ranks)
     stages = ["generate spectra", "train emulator", "generate binned", "train cvae"]
     stages += [*(f"sample --theory {theory}" for theory in theories), "report"]
     job.world.on_root(job.remember_settings)

@@ -95,7 +95,7 @@ class Column:
     def __getitem__(self, index: Any) -> Array:
         first, *rest = (index or (...,)) if isinstance(index, tuple) else (index,)
         if first is Ellipsis:
-            return self[:][index]
+            return np.asarray(self[:][index])
         if isinstance(first, slice):
             rows = np.arange(*first.indices(len(self)))
             return self._dataset.read(self._name, rows)[(slice(None), *rest)]

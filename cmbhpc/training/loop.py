@@ -2,6 +2,7 @@
 
 import math
 import time
+import warnings
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -59,12 +60,14 @@ class Trainer:
         synchronise_batch_norm(objective.to(replicas.device), replicas)
         self._parallel = objective
         if replicas.group:
-            self._parallel = DistributedDataParallel(
-                objective,
-                process_group=replicas.group,
-                broadcast_buffers=False,
-                gradient_as_bucket_view=True,
-            )
+            with warnings.catch_warnings():  # the option's new name needs torch 2.13
+                warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
+                self._parallel = DistributedDataParallel(
+                    objective,
+                    process_group=replicas.group,
+                    broadcast_buffers=False,
+                    gradient_as_bucket_view=True,
+                )
         self.optimiser = self._make_optimiser()
         self.position = Position()
         self.best: dict[str, Tensor] = {}

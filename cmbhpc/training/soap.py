@@ -45,7 +45,7 @@ class Soap(torch.optim.Optimizer):
                 updates = self._update(torch.stack([w.grad for w in weights]), group).unbind()
             else:
                 flat = self._update(torch.cat([w.grad.flatten() for w in weights]), group)
-                parts = flat.split([w.numel() for w in weights])
+                parts = torch.split(flat, [w.numel() for w in weights])
                 updates = tuple(part.view_as(w) for part, w in zip(parts, weights, strict=True))
             if group["weight_decay"]:
                 torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
@@ -72,6 +72,8 @@ class Soap(torch.optim.Optimizer):
 
     def _refresh(self, state: dict[str, Tensor]) -> None:
         """Move to the present eigenvectors, and carry both moments along."""
+        if not (state["rows"].isfinite().all() and state["columns"].isfinite().all()):
+            return  # training has diverged, which the loop reports
         left, right = (
             self._agree(torch.linalg.eigh(state[side].double())[1].to(state[side]).contiguous())
             for side in ("rows", "columns")

@@ -1,0 +1,63 @@
+"""Take a few training steps on made-up rows, and store gradients and weights. Run by torchrun."""
+
+import sys
+
+import numpy as np
+import torch
+
+from cmbhpc.box import Box
+from cmbhpc.experiments.binning import planck_binning
+from cmbhpc.experiments.gaussian import Experiment
+from cmbhpc.runtime.ddp import TorchWorld, replicas
+from cmbhpc.runtime.world import World
+from cmbhpc.settings.schema import Cvae
+from cmbhpc.training.batches import Batches
+from cmbhpc.training.cvae_objective import CvaeObjective, new_cvae, training_table
+from cmbhpc.training.loop import Trainer
+
+BOX = Box({"H0": (60.0, 70.0), "ns": (0.9, 1.0)}, {})
+EXPERIMENT = Experiment("made up", planck_binning(), np.zeros(215), np.diag(np.linspace(1, 9, 215)))
+
+
+def made_up(copies, **settings):
+    """A trainer in double precision, and its batches."""
+    rng = np.random.default_rng(0)
+    points = BOX.scale(rng.random((2000, 2)))
+    powers = 50 * np.sin(points / (BOX.high - BOX.low) @ rng.normal(size=(2, 215)))
+    chosen = Cvae(**{"batch": 33, "width": 8, "components": 6, "latent": 3} | settings)
+    model = new_cvae(chosen, BOX, EXPERIMENT, powers, seed=1)
+    table = training_table(model, points, powers).astype(float)
+    batches = Batches(
+        lambda a, b: table[a:b],
+        range(2000),
+        batch=chosen.batch,
+        replicas=copies,
+        seed=2,
+        purpose="x",
+    )
+    return Trainer(CvaeObjective(model, chosen).double(), chosen, copies), batches
+
+
+def steps(world):
+    found = {}
+    with replicas(world, "cpu") as copies:
+        for recipe in ("paper", "tuned"):
+            trainer, batches = made_up(copies, recipe=recipe)
+            for step, batch in enumerate(batches.epoch(0)):
+                trainer.train_step(batch, 1e-3)
+                if step == 0:
+                    weights = trainer.objective.parameters()
+                    found[f"{recipe} gradient"] = torch.cat([w.grad.flatten() for w in weights])
+            state = trainer.objective.state_dict().values()
+            found[f"{recipe} weights"] = torch.cat([tensor.flatten() for tensor in state])
+            found[f"{recipe} loss"] = torch.tensor(trainer.evaluate(batches))
+    return {name: tensor.numpy() for name, tensor in found.items()}
+
+
+def alone():
+    return steps(World())
+
+
+if __name__ == "__main__":
+    torch_world = TorchWorld()
+    np.savez(f"{sys.argv[1]}/{torch_world.rank}.npz", **steps(torch_world))
