@@ -188,7 +188,7 @@ def test_separate_worlds_are_refused(tmp_path):
 def test_generation_never_loads_torch(tmp_path):
     command = words("generate spectra", tmp_path, *CHEAP, "spectra.rows=1")
     log = execute([sys.executable, "-X", "importtime", *command[1:]])
-    assert "| camb" in log
+    assert " camb.results" in log
     assert "torch" not in log.replace(str(tmp_path), "")
 
 

@@ -52,7 +52,7 @@ def test_batches_and_noise_do_not_depend_on_the_ranks(rows, batch, ranks):
     whole = drawn(0, 1)
     assert torch.equal(torch.cat([drawn(rank, ranks) for rank in range(ranks)], dim=1), whole)
     assert whole[..., 0].unique().numel() == whole[..., 0].numel() > rows - batch
-    assert not torch.isin(drawn(0, 1, epoch=1)[..., 1:], whole[..., 1:]).all()
+    assert not np.isin(drawn(0, 1, epoch=1)[..., 1:], whole[..., 1:]).any()
 
 
 def test_the_paper_recipe_is_the_papers():
@@ -127,7 +127,7 @@ def test_soap_starts_as_adamw_and_then_beats_it():
 
     def errors(optimiser, **extra):
         weights = torch.zeros_like(target, requires_grad=True)
-        stepper = optimiser([weights], lr=0.03, betas=(0.9, 0.99), weight_decay=1e-4, **extra)
+        stepper = optimiser([weights], lr=0.03, betas=(0.9, 0.9), weight_decay=1e-4, **extra)
         history = []
         for _ in range(400):
             stepper.zero_grad()
@@ -143,7 +143,7 @@ def test_soap_starts_as_adamw_and_then_beats_it():
 
 @pytest.mark.parametrize("recipe", ["tuned", "paper"])
 def test_a_killed_training_resumes_exactly(tiny, tmp_path, recipe):
-    settings = (f"cvae.recipe={recipe}", "cvae.epochs=4", "cvae.checkpoint_seconds=0.3")
+    settings = (f"cvae.recipe={recipe}", "cvae.epochs=6", "cvae.checkpoint_seconds=0.1")
     one_thread = {"OMP_NUM_THREADS": "1"}
     shutil.rmtree(tiny / "models/cvae")
     killed = shutil.copytree(tiny, tmp_path / "killed")
@@ -162,7 +162,7 @@ def test_the_plain_vae_trains_without_camb_or_mpi(tiny):
     settings = ("cvae.conditional=false", "cvae.epochs=2", "binned.rows=3000")
     log = execute([sys.executable, "-X", "importtime", *words("train cvae", tiny, *settings)[1:]])
     assert "3,000 rows (source: emulated)" in log  # it made the rows that it lacked
-    assert "| camb" not in log
+    assert " camb.results" not in log
     assert "mpi4py" not in log
     model = cmbhpc.load(tiny / "models/cvae")
     assert list(model.error) == ["from noisy spectra"]

@@ -92,7 +92,11 @@ class Diagnosis:
         }
         return [problem for problem, passed in checks.items() if not passed]
 
+    def steps_needed(self, *, min_ess: float) -> float:
+        """A guess at the length of the converged chain."""
+        return max(self._least_steps, self.steps * min_ess / max(self.ess, 1.0))
+
     def steps_wanted(self, *, min_ess: float) -> int:
-        """A guess at how many more steps convergence takes: from a tenth more to twice as many."""
-        needed = max(self._least_steps, self.steps * min_ess / max(self.ess, 1.0))
-        return int(np.clip(1.05 * needed - self.steps, 0.1 * self.steps + 1, self.steps))
+        """How far to go before the next look: from a tenth more steps to twice as many."""
+        missing = 1.05 * self.steps_needed(min_ess=min_ess) - self.steps
+        return int(np.clip(missing, 0.1 * self.steps + 1, self.steps))

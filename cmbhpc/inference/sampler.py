@@ -137,7 +137,8 @@ class Sampler:
                 diagnosis = Diagnosis.of(chain.samples)
                 self._charge(chain.cost)
                 ess = diagnosis.ess * diagnosis.reliable
-                done = max(ess / limits.min_ess, chain.cost.seconds / limits.max_seconds)
+                needed = diagnosis.steps_needed(min_ess=limits.min_ess)
+                done = max(diagnosis.steps / needed, chain.cost.seconds / limits.max_seconds)
                 note = f", {ess:.0f} effective samples, R-hat {diagnosis.rhat:.3f}" * bool(ess)
                 report(min(done, 0.99), f"{diagnosis.steps} steps{note}")
                 if time.monotonic() - saved >= self._settings.checkpoint_seconds:

@@ -1,12 +1,14 @@
 """Lensed CMB spectra from CAMB."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import camb
 import numpy as np
 
+from cmbhpc.arrays import Floats
 from cmbhpc.errors import CmbhpcError
 from cmbhpc.parameters import complete_cosmology
 from cmbhpc.spectra import Spectra
@@ -14,6 +16,23 @@ from cmbhpc.spectra import Spectra
 
 class CambFailure(CmbhpcError):
     """CAMB has no spectra for this cosmology."""
+
+
+@contextmanager
+def camb_errors() -> Iterator[None]:
+    """Turn CAMB's refusals into `CambFailure`."""
+    try:
+        yield
+    except (camb.CAMBError, camb.CAMBValueError, camb.CAMBFortranError) as error:
+        raise CambFailure(" ".join(str(error).split())) from error
+
+
+def checked_spectra(table: Floats) -> Spectra:
+    """From CAMB's columns TT, EE, BB and TE, which start at ell = 0."""
+    tt, ee, bb, te = table[2:].T
+    if not (np.isfinite(table).all() and (tt > 0).all() and (ee > 0).all()):
+        raise CambFailure("CAMB returned spectra that are not finite and positive")
+    return Spectra(np.arange(2, len(table)), tt, te, ee, bb)
 
 
 def camb_parameters(
@@ -58,7 +77,7 @@ def solve(
     CambFailure
         If CAMB rejects the cosmology, or returns spectra that are not finite and positive.
     """
-    try:
+    with camb_errors():
         results = camb.get_results(
             camb_parameters(
                 cosmology,
@@ -67,13 +86,8 @@ def solve(
                 accuracy_boost=accuracy_boost,
             )
         )
-        tt, ee, bb, te = results.get_total_cls(lmax, CMB_unit="muK")[2:].T
-    except (camb.CAMBError, camb.CAMBValueError, camb.CAMBFortranError) as error:
-        raise CambFailure(" ".join(str(error).split())) from error
-    if not (np.isfinite([tt, ee, te]).all() and (tt > 0).all() and (ee > 0).all()):
-        raise CambFailure("CAMB returned spectra that are not finite and positive")
-    theta_star = float(results.get_derived_params()["thetastar"])
-    return Spectra(np.arange(2, lmax + 1), tt, te, ee, bb), theta_star
+        table = results.get_total_cls(lmax, CMB_unit="muK")
+    return checked_spectra(table), float(results.get_derived_params()["thetastar"])
 
 
 def camb_spectra(cosmology: Mapping[str, float], **accuracy: Any) -> Spectra:

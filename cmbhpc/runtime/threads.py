@@ -20,10 +20,15 @@ def share_of_cores(mine: set[int], on_this_node: Iterable[set[int]]) -> int:
     return max(1, len(mine) // sum(bool(mine & cores) for cores in on_this_node))
 
 
+def thread_count() -> int:
+    """The usable cores, or a lower OMP_NUM_THREADS: the user's, or that of `cap_threads`."""
+    asked, cores = os.environ.get("OMP_NUM_THREADS", ""), len(usable_cores())
+    return min(cores, int(asked)) if asked.isdigit() and int(asked) > 0 else cores
+
+
 def cap_threads(share: int) -> int:
     """Limit libraries, loaded or not, to `share` threads or the user's lower OMP_NUM_THREADS."""
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    threads = min(share, int(asked)) if asked.isdigit() and int(asked) > 0 else share
+    threads = min(share, thread_count())
     os.environ.update(dict.fromkeys(_VARIABLES, str(threads)))
     threadpool_limits(threads)
     return threads

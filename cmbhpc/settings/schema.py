@@ -68,7 +68,7 @@ class Cvae(Training):
     recipes: ClassVar[dict[str, dict[str, Any]]] = {
         "tuned": {
             "latent": 6,
-            "batch": 512,
+            "batch": 1024,
             "epochs": 4,
             "learning_rate": 6e-3,
             "weight_decay": 0.0,

@@ -1,0 +1,83 @@
+"""Gaussian a_lm, and maps from them. An a_lm array is (T, E, B) in healpy's order."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import ducc0
+import numpy as np
+
+from cmbhpc.arrays import Array, Floats, Ints
+from cmbhpc.errors import InputError
+from cmbhpc.runtime.threads import thread_count
+from cmbhpc.sky.pixels import PATCHES, ring_geometry, ring_indices
+from cmbhpc.spectra import Spectra, dl_over_cl
+
+
+def covariance_root(spectra: Spectra, lmax: int) -> Floats:
+    """The Cholesky factor of C_ell, as rows (T from T, E from T, E from E, B from B), from ell = 0."""
+    ell = np.arange(2, lmax + 1)
+    used = slice(start := int(np.searchsorted(spectra.ell, 2)), start + len(ell))
+    if np.ndim(spectra.tt) != 1 or not np.array_equal(spectra.ell[used], ell):
+        raise InputError(f"a sky needs the spectra of one cosmology at every ell from 2 to {lmax}")
+    bb = np.zeros(len(spectra.ell)) if spectra.bb is None else spectra.bb
+    tt, te, ee, bb = np.array([spectra.tt, spectra.te, spectra.ee, bb])[:, used] / dl_over_cl(ell)
+    valid = (tt >= 0) & (ee >= 0) & (bb >= 0) & (te**2 <= (1 + 1e-6) * tt * ee)
+    valid &= np.isfinite(tt + ee + bb)
+    if not valid.all():
+        raise InputError(
+            f"the spectra at ell = {ell[np.argmin(valid)]} are no covariance:"
+            " TT, EE and BB must be finite and not negative, and TE^2 at most TT EE"
+        )
+    mixing = te / np.sqrt(np.where(tt > 0, tt, 1.0))
+    root = [np.sqrt(tt), mixing, np.sqrt(np.maximum(ee - mixing**2, 0.0)), np.sqrt(bb)]
+    return np.pad(root, ((0, 0), (2, 0)))
+
+
+@lru_cache(maxsize=1)
+def _multipoles(lmax: int) -> Ints:
+    ell = np.arange(lmax + 1, dtype=np.int16)
+    return np.concatenate([ell[m:] for m in range(lmax + 1)])
+
+
+def draw_alm(root: Floats, rng: np.random.Generator) -> Array:
+    """In single precision, from the rows of `covariance_root`."""
+    lmax = root.shape[1] - 1
+    ell, factors = _multipoles(lmax), (root * 0.5**0.5).astype(np.float32)
+    alm = rng.standard_normal((3, 2 * len(ell)), dtype=np.float32).view(np.complex64)
+    alm[:, : lmax + 1] = 2**0.5 * alm[:, : lmax + 1].real  # m = 0 is real
+    for start in range(0, len(ell), 2**15):  # pieces that stay in the cache
+        t, e, b = alm[:, start : start + 2**15]
+        t_from_t, e_from_t, e_from_e, b_from_b = factors.take(ell[start : start + 2**15], axis=1)
+        e *= e_from_e
+        e += e_from_t * t
+        t *= t_from_t
+        b *= b_from_b
+    return alm
+
+
+def synthesise(alm: Array, nside: int, patches: Sequence[int] | None = None) -> Floats:
+    """(3, pixels) in NESTED order: the whole sky, or the given patches one after another."""
+    lmax = int((8 * alm.shape[1] + 1) ** 0.5 - 3) // 2
+    geometry = ring_geometry(nside, patches)
+    if nside == 1:  # twelve pixels, in the same order either way
+        indices = [np.arange(12)]
+    else:
+        indices = [ring_indices(nside, p) for p in (range(PATCHES) if patches is None else patches)]
+    nested = np.empty((3, len(indices), len(indices[0])), alm.real.dtype)
+    rings = np.empty((2, 12 * nside**2), nested.dtype)
+    for spin, rows in ((0, slice(0, 1)), (2, slice(1, 3))):
+        if lmax < spin:
+            nested[rows] = 0
+            continue
+        maps = ducc0.sht.synthesis(
+            alm=alm[rows],
+            map=rings[: len(alm[rows])],
+            lmax=lmax,
+            spin=spin,
+            nthreads=thread_count(),
+            **geometry,
+        )
+        for source, target in zip(maps, nested[rows], strict=True):
+            for index, patch in zip(indices, target, strict=True):
+                source.take(index, out=patch, mode="wrap")  # the default mode copies `out`
+    return nested.reshape(3, -1)

@@ -1,0 +1,58 @@
+"""Rings, patches, and the way from one order of pixels to the other."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+from ducc0.healpix import Healpix_Base
+
+from cmbhpc.arrays import Array, Ints
+from cmbhpc.errors import InputError
+
+PATCHES = 48  # the paper's "order 2": a patch is a pixel at nside 2, and is contiguous in NESTED
+MAX_NSIDE = 2048
+
+
+def check_nside(nside: int) -> None:
+    if nside not in [2**order for order in range(MAX_NSIDE.bit_length())]:
+        raise InputError(f"nside must be a power of two up to {MAX_NSIDE}, not {nside}")
+
+
+def patch_slice(nside: int, patch: int) -> slice:
+    size = 12 * nside**2 // PATCHES
+    return slice(patch * size, (patch + 1) * size)
+
+
+def _patch_rings() -> Ints:
+    """The ring, from 1 to 7, of each patch's centre at nside 2."""
+    in_ring_order = Healpix_Base(2, "NEST").nest2ring(np.arange(PATCHES))
+    return np.asarray((in_ring_order + 4) // 8 + 1)
+
+
+def choose_patches(count: int, rng: np.random.Generator) -> Ints:
+    """Random patches, at as few distances from the equator as can hold them.
+
+    Rings are synthesised whole, and together with their mirror images, so such a choice is the
+    quickest. Up to 8 patches, each of the 48 is equally likely.
+    """
+    band = np.abs(_patch_rings() - 4)
+    shuffled = rng.permutation(PATCHES)
+    first_seen = np.array([np.argmax(band[shuffled] == each) for each in band[shuffled]])
+    return np.sort(shuffled[np.argsort(first_seen, kind="stable")][:count])
+
+
+def ring_geometry(nside: int, patches: Sequence[int] | None = None) -> dict[str, Array]:
+    """ducc0's description of all the rings, or of those that cross `patches`."""
+    geometry: dict[str, Array] = Healpix_Base(nside, "RING").sht_info()
+    if patches is None:
+        return geometry
+    rings, centres = np.arange(1, 4 * nside), _patch_rings()[list(patches)] * (nside // 2)
+    crossed = (np.abs(rings[:, None] - centres) < nside // 2).any(axis=1)
+    return {name: values[crossed] for name, values in geometry.items()}
+
+
+@lru_cache(maxsize=PATCHES)
+def ring_indices(nside: int, patch: int) -> Ints:
+    """Where a patch's pixels lie in a RING map."""
+    part = patch_slice(nside, patch)
+    return np.asarray(Healpix_Base(nside, "NEST").nest2ring(np.arange(part.start, part.stop)), "i4")
