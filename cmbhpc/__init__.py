@@ -15,7 +15,10 @@ _HOMES = {
     "load": "loading",
     "load_experiment": "experiments.planck",
     "open_dataset": "store.dataset",
+    "pmf_spectra": "physics.magnetic.modes",
     "read_spectra": "experiments.text",
+    "simulate_sky": "sky.simulate",
+    "sky_spectra": "physics.magnetic.modes",
 }
 __all__ = [
     "CmbhpcError",
@@ -24,7 +27,10 @@ __all__ = [
     "load",
     "load_experiment",
     "open_dataset",
+    "pmf_spectra",
     "read_spectra",
+    "simulate_sky",
+    "sky_spectra",
 ]
 
 if TYPE_CHECKING:
@@ -33,6 +39,8 @@ if TYPE_CHECKING:
     from cmbhpc.experiments.text import read_spectra
     from cmbhpc.loading import load
     from cmbhpc.physics.boltzmann import camb_spectra
+    from cmbhpc.physics.magnetic.modes import pmf_spectra, sky_spectra
+    from cmbhpc.sky.simulate import simulate_sky
     from cmbhpc.spectra import Spectra
     from cmbhpc.store.dataset import open_dataset
 

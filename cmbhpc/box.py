@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from cmbhpc.arrays import Floats
 from cmbhpc.errors import InputError
-from cmbhpc.parameters import COSMOLOGY, check_name
+from cmbhpc.parameters import check_name
 
 
 class OutsideBoxError(InputError):
@@ -43,6 +43,13 @@ class Box:
         """Map points of the unit cube into the box."""
         return np.minimum(self.low + unit_points * (self.high - self.low), self.high)
 
+    def without(self, *names: str) -> "Box":
+        """The box of the other parameters."""
+        return Box(
+            {name: span for name, span in self.ranges.items() if name not in names},
+            {name: value for name, value in self.fixed.items() if name not in names},
+        )
+
     def cosmology(self, point: Floats) -> dict[str, float]:
         """Every parameter of one point, by name."""
         return self.fixed | dict(zip(self.names, point.tolist(), strict=True))
@@ -63,18 +70,18 @@ class Box:
         `As` may stand for logA. A fixed parameter may be given, at its fixed value.
         """
         given = {name: np.asarray(value, dtype=float) for name, value in values.items()}
-        if "As" in given:
+        if "As" in given and "logA" in self.fixed | self.ranges:
             if "logA" in given or not np.all(given["As"] > 0):
                 raise InputError("give either logA or a positive As")
             given["logA"] = np.log(1e10 * given.pop("As"))
         for name in given.keys() - self.ranges.keys():
-            check_name(name, COSMOLOGY)
+            check_name(name, self.fixed | self.ranges)
             if not np.allclose(given[name], self.fixed[name], rtol=1e-9, atol=0):
                 raise OutsideBoxError(f"this model was trained at {name} = {self.fixed[name]} only")
         if missing := [name for name in self.names if name not in given]:
             raise InputError(f"this model also needs {', '.join(missing)}")
 
-        points = np.empty((*np.broadcast(*given.values()).shape, len(self.names)))
+        points = np.empty((*np.broadcast(0, *given.values()).shape, len(self.names)))
         for index, name in enumerate(self.names):
             points[..., index] = given[name]
         inside = (points >= self.low) & (points <= self.high)

@@ -37,18 +37,22 @@ def build_parser() -> argparse.ArgumentParser:
     fetch.add_argument("product", choices=("planck2018", "plik-lite"))
     fetch.add_argument("--out", type=Path, metavar="DIR", help="default: data/PRODUCT")
     fetch.add_argument("--mirror", metavar="URL", help="a web folder that holds the same files")
+    export = commands.add_parser("export", help="write a stored sky as a HEALPix FITS file")
+    export.set_defaults(command="export")
+    export.add_argument("sky", type=int, help="its number, as in the column `sky`")
+    export.add_argument("file", type=Path)
+    _add_run_folder(export)
     return parser
+
+
+def _add_run_folder(command: argparse.ArgumentParser) -> None:
+    text = "the run folder (default: runs/quick)"
+    command.add_argument("--out", type=Path, default=Path("runs/quick"), metavar="DIR", help=text)
 
 
 def _add_run_options(stage: argparse.ArgumentParser) -> None:
     stage.add_argument("--config", type=Path, metavar="FILE", help="settings, in TOML")
-    stage.add_argument(
-        "--out",
-        type=Path,
-        default=Path("runs/quick"),
-        metavar="DIR",
-        help="the run folder (default: runs/quick)",
-    )
+    _add_run_folder(stage)
     stage.add_argument(
         "--set",
         action="append",
@@ -82,6 +86,11 @@ def _dispatch(options: argparse.Namespace) -> int:
         folder = options.out or Path("data", options.product)
         fetch(options.product, folder, address=options.mirror)
         print(f"{folder} is complete; use it with --planck")
+        return 0
+    if options.command == "export":
+        from cmbhpc.stages.export import export_sky
+
+        export_sky(options.out / "data" / "maps", options.sky, options.file)
         return 0
     from cmbhpc.stages.start import start_job
 

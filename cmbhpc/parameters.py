@@ -46,6 +46,7 @@ def check_name(name: str, known: Mapping[str, object] = PARAMETERS) -> None:
 
 def check_value(name: str, value: float) -> None:
     """Refuse a value that no cosmology has, such as h given as H0."""
+    check_name(name, COSMOLOGY)
     parameter = PARAMETERS[name]
     if not parameter.low <= value <= parameter.high:
         raise InputError(
@@ -62,6 +63,5 @@ def complete_cosmology(values: Mapping[str, float]) -> dict[str, float]:
             raise InputError("give either logA or a positive As")
         given["logA"] = math.log(1e10 * given.pop("As"))
     for name, value in given.items():
-        check_name(name, COSMOLOGY)
         check_value(name, value)
     return FIDUCIAL | given

@@ -7,6 +7,7 @@ import numpy as np
 from cmbhpc.arrays import Array, Floats
 
 KINDS = ("tt", "te", "ee")
+ARCMIN = np.pi / (180 * 60)
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,10 +27,39 @@ class Spectra:
         """TT, TE and EE as one array of shape (..., 3, ell)."""
         return np.stack([self.tt, self.te, self.ee], axis=-2)
 
+    def table(self) -> Floats:
+        """TT, TE, EE and BB, which is zero if there is none, as (..., 4, ell)."""
+        bb = np.zeros_like(self.tt) if self.bb is None else self.bb
+        return np.stack([self.tt, self.te, self.ee, bb], axis=-2)
+
     @classmethod
     def from_stacked(cls, ell: Array, stacked: Floats) -> "Spectra":
         """The inverse of `stacked`."""
         return cls(ell, stacked[..., 0, :], stacked[..., 1, :], stacked[..., 2, :])
+
+
+def to_logs(stacked: Floats) -> Floats:
+    """Logarithms of TT, EE and any BB, with TE as a correlation; kinds on the second last axis."""
+    logs = np.log(np.abs(stacked), where=stacked != 0, out=np.zeros(stacked.shape))
+    logs[..., 1, :] = stacked[..., 1, :] / np.sqrt(stacked[..., 0, :] * stacked[..., 2, :])
+    return logs
+
+
+def from_logs(logs: Floats) -> Floats:
+    """The inverse of `to_logs`."""
+    stacked = np.exp(logs)
+    stacked[..., 1, :] = logs[..., 1, :] * np.sqrt(stacked[..., 0, :] * stacked[..., 2, :])
+    return stacked
+
+
+def make_positive(table: Floats) -> Floats:
+    """Clip a table (4, ell) to a covariance, in place: a spline may overshoot in a deep trough."""
+    tt, te, ee, bb = table
+    for power in (tt, ee, bb):
+        np.maximum(power, 0.0, out=power)
+    limit = np.sqrt(tt * ee)
+    np.clip(te, -limit, limit, out=te)
+    return table
 
 
 def dl_over_cl(ell: Array) -> Floats:

@@ -60,4 +60,5 @@ def alone():
 
 if __name__ == "__main__":
     torch_world = TorchWorld()
-    np.savez(f"{sys.argv[1]}/{torch_world.rank}.npz", **steps(torch_world))
+    found = steps(torch_world)
+    np.savez(f"{sys.argv[1]}/{torch_world.rank}.npz", threads=torch.get_num_threads(), **found)

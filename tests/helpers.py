@@ -8,6 +8,8 @@ import subprocess
 import sys
 import time
 
+import numpy as np
+
 from cmbhpc.runtime.launch import LAUNCHER_ENVIRONMENT, mpirun, torchrun
 
 ENVIRONMENT = LAUNCHER_ENVIRONMENT | dict(os.environ)
@@ -30,6 +32,7 @@ TINY = (
     "sample.surrogate.walkers=64",
     "sample.camb.walkers=6",
     "sample.camb.max_seconds=3",
+    "maps.cosmologies=0",
 )
 
 
@@ -81,3 +84,25 @@ def copy_of(source, target):
 
 def result(out, name):
     return json.loads((out / "results" / f"{name}.json").read_text())
+
+
+def measured_spectra(sky):
+    """D_ell (TT, TE, EE, BB) of a NESTED sky by healpy, from ell = 2 to 2 nside."""
+    import healpy as hp
+
+    ell = np.arange(2, 2 * hp.get_nside(sky) + 1)
+    c_ell = hp.anafast(hp.reorder(np.asarray(sky, float), n2r=True))
+    return c_ell[[0, 3, 1, 2]][:, ell] * ell * (ell + 1) / (2 * np.pi)
+
+
+def spectra_pulls(sky, spectra):
+    """Measured minus true spectra in eight bands, in units of cosmic variance."""
+    found = measured_spectra(sky)
+    truth, ell = spectra.table()[:, : found.shape[1]], spectra.ell[: found.shape[1]]
+    tt, te, ee, bb = truth
+    pulls = (found - truth) / np.sqrt(
+        [2 * tt**2, tt * ee + te**2, 2 * ee**2, 2 * bb**2] / (2 * ell + 1)
+    )
+    return np.array(
+        [band.sum(axis=1) / band.shape[1] ** 0.5 for band in np.array_split(pulls, 8, 1)]
+    )

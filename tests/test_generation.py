@@ -206,7 +206,7 @@ def test_a_row_depends_on_seed_and_index_alone(kind):
     unit = (whole - BOX.low) / (BOX.high - BOX.low)
     assert np.all((unit >= 0) & (unit <= 1))
     if kind in ("sobol", "latin"):
-        assert np.all(np.sort((64 * unit).astype(int), axis=0).T == np.arange(64))
+        assert np.all(np.arange(64) == np.sort((64 * unit).astype(int), axis=0).T)
 
 
 def test_one_at_a_time_moves_one_parameter():

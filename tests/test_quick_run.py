@@ -31,7 +31,9 @@ REFERENCE = {
 @pytest.fixture(scope="module")
 def quick(tmp_path_factory, planck):
     out = tmp_path_factory.mktemp("quick")
-    log = cli("run", out, "sample.camb.max_seconds=5", options=("--planck", planck))
+    log = cli(
+        "run", out, "sample.camb.max_seconds=5", "maps.cosmologies=0", options=("--planck", planck)
+    )
     yield out, log
     shutil.rmtree(out / "data/binned")
 

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import sys
 
@@ -25,8 +26,10 @@ ALONE = Replicas(torch.device("cpu"))
 
 def test_two_ranks_take_the_same_steps_as_one(tmp_path):
     """With batch norm, an odd batch, and past a refresh of SOAP's bases."""
-    execute([*launcher(2, torch=True), ddp_steps.__file__, tmp_path])
+    too_many = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(os.cpu_count()))
+    execute([*launcher(2, torch=True), ddp_steps.__file__, tmp_path], env=too_many)
     first, second = np.load(tmp_path / "0.npz"), np.load(tmp_path / "1.npz")
+    assert first["threads"] <= max(1, os.cpu_count() // 2)
     for name, expected in ddp_steps.alone().items():
         assert np.array_equal(first[name], second[name]), name
         tolerance = 1e-12 * np.abs(expected).max() if "gradient" in name else 1e-6

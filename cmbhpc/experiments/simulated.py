@@ -6,9 +6,8 @@ from cmbhpc.arrays import Array, Floats
 from cmbhpc.experiments.binning import planck_binning
 from cmbhpc.experiments.gaussian import Experiment
 from cmbhpc.settings.schema import Noise
-from cmbhpc.spectra import KINDS, Spectra, dl_over_cl, knox_variance
+from cmbhpc.spectra import ARCMIN, KINDS, Spectra, dl_over_cl, knox_variance
 
-ARCMIN = np.pi / (180 * 60)
 NAME = "a simulated Planck-like sky"
 
 

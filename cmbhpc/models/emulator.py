@@ -12,7 +12,7 @@ from cmbhpc.arrays import Array, Floats
 from cmbhpc.box import Box
 from cmbhpc.interpolation.polynomial import Polynomial
 from cmbhpc.interpolation.spline import Spline
-from cmbhpc.spectra import Spectra
+from cmbhpc.spectra import Spectra, from_logs
 
 # Below this multipole reionisation changes EE a hundredfold, so it is fitted in logarithms.
 # From it upwards the spectra are linear in the polynomial, which lets a likelihood fold them.
@@ -20,29 +20,16 @@ SPLIT_ELL = 30
 NOT_IN_ACOUSTIC_SCALE = ("tau", "logA", "ns", "r")
 
 
-def to_logs(stacked: Floats) -> Floats:
-    """(TT, TE, EE) to (ln TT, the correlation coefficient, ln EE), on the second last axis."""
-    tt, te, ee = np.moveaxis(stacked, -2, 0)
-    return np.stack([np.log(tt), te / np.sqrt(tt * ee), np.log(ee)], axis=-2)
+def reionisation_variables(box: Box, points: Floats, others: Floats | None = None) -> Floats:
+    """The points, or `others`, with sqrt(1 + z_re) in the column of tau or else of ombh2.
 
-
-def from_logs(logs: Floats) -> Floats:
-    """The inverse of `to_logs`."""
-    stacked = np.exp(logs)
-    stacked[..., 1, :] = logs[..., 1, :] * np.sqrt(stacked[..., 0, :] * stacked[..., 2, :])
-    return stacked
-
-
-def reionisation_variables(box: Box, points: Floats) -> Floats:
-    """The points with tau replaced by sqrt(1 + z_re), up to a factor, as in matter domination.
-
-    That number sets the multipoles of the reionisation bump and its ripples.
+    That number sets the multipoles of the reionisation bump and its ripples. It is taken up to a
+    factor, as in matter domination.
     """
-    if "tau" not in box.ranges:
-        return points
-    tau, ombh2, omch2 = (box.column(points, name) for name in ("tau", "ombh2", "omch2"))
-    variables = points.copy()
-    variables[:, box.names.index("tau")] = np.cbrt(tau * np.sqrt(ombh2 + omch2) / ombh2)
+    variables = (points if others is None else others).copy()
+    if name := next((name for name in ("tau", "ombh2") if name in box.ranges), None):
+        tau, ombh2, omch2 = (box.column(points, name) for name in ("tau", "ombh2", "omch2"))
+        variables[:, box.names.index(name)] = np.cbrt(tau * np.sqrt(ombh2 + omch2) / ombh2)
     return variables
 
 

@@ -18,7 +18,8 @@ class SpaceFilling:
     """Points all over a box. But for a Latin hypercube, row i does not depend on `rows`.
 
     `chebyshev` is a Sobol sequence that crowds the faces of the box as Chebyshev nodes do,
-    which keeps an interpolant accurate up to the corners.
+    which keeps an interpolant accurate up to the corners. With `log`, positive ranges are filled
+    evenly in the logarithm.
     """
 
     kind: str
@@ -26,22 +27,31 @@ class SpaceFilling:
     rows: int
     seed: int
     purpose: str
+    log: bool = False
 
     def points(self, start: int, stop: int) -> Floats:
         """Rows `start` to `stop`, as an array (rows, varied)."""
+        box = self.box
+        unit = self._unit_points(start, stop) if box.names else np.empty((stop - start, 0))
+        if self.log:
+            ratio = np.where(box.low > 0, box.high / box.low, 2.0)
+            unit = np.where(box.low > 0, (ratio**unit - 1) / (ratio - 1), unit)
+        return box.scale(unit)
+
+    def _unit_points(self, start: int, stop: int) -> Floats:
         if self.kind == "latin":
-            return self.box.scale(self._hypercube[start:stop])
+            return self._hypercube[start:stop]
         rng, dimensions = stream(self.seed, self.purpose), len(self.box.names)
         if self.kind == "random":
             rng.bit_generator.advance(start * dimensions)  # type: ignore[attr-defined]
-            return self.box.scale(rng.random((stop - start, dimensions)))
+            return rng.random((stop - start, dimensions))
         from scipy.stats import qmc
 
         sequence = qmc.Sobol(dimensions, rng=rng)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The balance properties of Sobol")
             unit = (sequence.fast_forward(start) if start else sequence).random(stop - start)
-        return self.box.scale(unit if self.kind == "sobol" else 0.5 - 0.5 * np.cos(np.pi * unit))
+        return np.asarray(unit if self.kind == "sobol" else 0.5 - 0.5 * np.cos(np.pi * unit))
 
     @cached_property
     def _hypercube(self) -> Floats:

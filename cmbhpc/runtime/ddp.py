@@ -11,7 +11,7 @@ import torch.distributed as dist
 from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
 from cmbhpc.errors import LaunchError
-from cmbhpc.runtime.threads import cap_threads, usable_cores
+from cmbhpc.runtime.threads import cap_threads, thread_count, usable_cores
 from cmbhpc.runtime.world import World
 
 
@@ -74,6 +74,7 @@ def choose_device(wanted: str, world: World) -> torch.device:
 @contextmanager
 def replicas(world: World, wanted_device: str) -> Iterator[Replicas]:
     """NCCL between GPUs, gloo between CPUs."""
+    torch.set_num_threads(thread_count())  # torch keeps a count of its own, read at import
     device = choose_device(wanted_device, world)
     if device.type == "cuda":
         torch.cuda.set_device(device)

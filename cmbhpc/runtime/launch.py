@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cmbhpc.errors import LaunchError
 from cmbhpc.runtime.progress import on_terminal, say
-from cmbhpc.runtime.threads import usable_cores
+from cmbhpc.runtime.threads import THREAD_VARIABLES, thread_count, usable_cores
 
 ALONE = (sys.executable,)
 LAUNCHER_ENVIRONMENT = {
@@ -54,11 +54,12 @@ def run_command(
 ) -> int:
     """Run `cmbhpc ARGUMENTS` and return its exit code. `mute` drops its standard output."""
     defaults = {
-        "OMP_NUM_THREADS": str(max(1, len(usable_cores()) // ranks)),
         "COLUMNS": str(shutil.get_terminal_size().columns),
         "TTY_COMPATIBLE": str(int(on_terminal())),
     }
     environment = LAUNCHER_ENVIRONMENT | defaults | dict(os.environ) | {"CMBHPC_RANKS": str(ranks)}
+    threads = min(thread_count(), max(1, len(usable_cores()) // ranks))
+    environment |= dict.fromkeys(THREAD_VARIABLES, str(threads))
     command = [*launcher, "-m", "cmbhpc", *arguments]
     output = subprocess.DEVNULL if mute else None
     with subprocess.Popen(

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from threadpoolctl import threadpool_limits
 
-_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 def usable_cores() -> set[int]:
@@ -29,6 +29,6 @@ def thread_count() -> int:
 def cap_threads(share: int) -> int:
     """Limit libraries, loaded or not, to `share` threads or the user's lower OMP_NUM_THREADS."""
     threads = min(share, thread_count())
-    os.environ.update(dict.fromkeys(_VARIABLES, str(threads)))
+    os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(threads)))
     threadpool_limits(threads)
     return threads

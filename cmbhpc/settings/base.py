@@ -1,15 +1,35 @@
 """What the sections of the settings tree share."""
 
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
+Range = tuple[float, float]
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(gt=0, le=1)]
 Decay = Annotated[float, Field(ge=0, lt=1)]
 Limit = Annotated[float, Field(gt=0, allow_inf_nan=True)]  # inf means no limit
+
+
+def check_ranges(given: Mapping[str, Range | float], check: Callable[[str, float], None]) -> None:
+    """For a table in which each parameter has a range or a fixed value."""
+    for name, value in given.items():
+        for end in value if isinstance(value, tuple) else (value,):
+            check(name, end)
+        if isinstance(value, tuple) and not value[0] < value[1]:
+            raise ValueError(f"the range of {name} must rise, but is {list(value)}")
+
+
+def ranges_of(table: Mapping[str, Range | float]) -> dict[str, Range]:
+    return {name: value for name, value in table.items() if isinstance(value, tuple)}
+
+
+def fixed_of(table: Mapping[str, Range | float]) -> dict[str, float]:
+    return {name: value for name, value in table.items() if not isinstance(value, tuple)}
 
 
 class Section(BaseModel):

@@ -24,7 +24,7 @@ def load_settings(
         raise InputError("--planck needs a folder, but is empty")
     if planck and isinstance(tree.setdefault("data", {}), dict):
         tree["data"]["planck"] = planck
-    _anchor_data(tree, Path())
+    _anchor_paths(tree, Path())
     try:
         return Settings.model_validate(tree)
     except ValidationError as error:
@@ -54,15 +54,16 @@ def _read(file: Path) -> dict[str, Any]:
         tree = tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{file} is not a UTF-8 TOML file: {error}") from None
-    _anchor_data(tree, file.parent)
+    _anchor_paths(tree, file.parent)
     return tree
 
 
-def _anchor_data(tree: dict[str, Any], base: Path) -> None:
-    """Make the data's path absolute, since later commands may start in another folder."""
-    data = tree.get("data")
-    if isinstance(data, dict) and isinstance(data.get("planck"), str) and data["planck"]:
-        data["planck"] = str((base / Path(data["planck"]).expanduser()).resolve())
+def _anchor_paths(tree: dict[str, Any], base: Path) -> None:
+    """Make paths absolute, since later commands may start in another folder."""
+    for name, key in (("data", "planck"), ("maps", "mask")):
+        section = tree.get(name)
+        if isinstance(section, dict) and isinstance(section.get(key), str) and section[key]:
+            section[key] = str((base / Path(section[key]).expanduser()).resolve())
 
 
 def _assign(tree: dict[str, Any], assignment: str) -> None:
@@ -84,6 +85,7 @@ def _assign(tree: dict[str, Any], assignment: str) -> None:
 
 _FORMS = {
     "parameters": "a number, or a range [low, high]",
+    "maps.parameters": "a number, or a range [low, high]",
     "sample.priors": '[mean, sigma] with sigma > 0, or "flat"',
 }
 
@@ -96,6 +98,8 @@ def _explain(error: Any) -> tuple[str, str]:
         return key, f"unknown setting {key!r}; did you mean {_nearest_key(path, given)!r}?"
     if error["type"] == "value_error":
         return key, f"{key}: {error['ctx']['error']}".removeprefix(": ")
+    if key.startswith("maps.noise."):
+        return "maps.noise", "maps.noise must be a number, or [I, Q and U], not negative"
     for table, form in _FORMS.items():
         if key.startswith(f"{table}."):
             key = ".".join(path[: table.count(".") + 2])
@@ -115,5 +119,6 @@ def _nearest_key(path: list[str], given: Any) -> str:
         path = [*path, name]
     defaults = Settings()
     known = [*keys(defaults), *(f"parameters.{name}" for name in defaults.parameters)]
+    known += [f"maps.parameters.{name}" for name in defaults.maps.parameters]
     same_name = [key for key in known if key.rpartition(".")[2] == path[-1]]
     return nearest(".".join(path), same_name or known)

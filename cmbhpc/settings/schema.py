@@ -6,9 +6,22 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from cmbhpc.parameters import COSMOLOGY, FIDUCIAL, check_name, check_value
-from cmbhpc.settings.base import Count, Fraction, Limit, NonNegative, Positive, Section, Training
+from cmbhpc.settings.base import (
+    Count,
+    Fraction,
+    Limit,
+    NonNegative,
+    Positive,
+    Range,
+    Section,
+    Seed,
+    Training,
+    check_ranges,
+    fixed_of,
+    ranges_of,
+)
+from cmbhpc.settings.maps import Maps, Templates
 
-Range = tuple[float, float]
 Bound = Annotated[float, Field(allow_inf_nan=True)]
 Rows = Annotated[int, Field(ge=1, le=100_000_000)]
 Lmax = Annotated[int, Field(ge=100, le=10_000)]
@@ -28,9 +41,7 @@ DEFAULT_PRIORS: dict[str, tuple[float, float] | Literal["flat"]] = {"tau": (0.05
 
 
 def _checked_values(values: dict[str, float]) -> dict[str, float]:
-    for name, value in values.items():
-        check_name(name, COSMOLOGY)
-        check_value(name, value)
+    check_ranges(values, check_value)
     return values
 
 
@@ -175,7 +186,7 @@ class Launch(Section):
 
 
 class Settings(Section):
-    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    seed: Seed = 0
     parameters: dict[str, Range | float] = DEFAULT_PARAMETERS
     camb: Camb = Camb()
     spectra: CambRows = CambRows()
@@ -184,24 +195,22 @@ class Settings(Section):
     cvae: Cvae = Cvae.model_validate({})
     data: Data = Data()
     sample: Sample = Sample()
+    maps: Maps = Maps()
+    templates: Templates = Templates()
     launch: Launch = Launch()
 
     @property
     def ranges(self) -> dict[str, Range]:
-        return {name: v for name, v in self.parameters.items() if isinstance(v, tuple)}
+        return ranges_of(self.parameters)
 
     @property
     def fixed(self) -> dict[str, float]:
-        return {name: v for name, v in self.parameters.items() if not isinstance(v, tuple)}
+        return fixed_of(self.parameters)
 
     @field_validator("parameters")
     @classmethod
     def _complete_parameters(cls, given: dict[str, Range | float]) -> dict[str, Range | float]:
-        for name, value in given.items():
-            for end in value if isinstance(value, tuple) else (value,):
-                _checked_values({name: end})
-            if isinstance(value, tuple) and not value[0] < value[1]:
-                raise ValueError(f"the range of {name} must rise, but is {list(value)}")
+        check_ranges(given, check_value)
         return DEFAULT_PARAMETERS | given
 
     @model_validator(mode="after")

@@ -14,13 +14,12 @@ from cmbhpc.spectra import Spectra, dl_over_cl
 
 
 def covariance_root(spectra: Spectra, lmax: int) -> Floats:
-    """The Cholesky factor of C_ell, as rows (T from T, E from T, E from E, B from B), from ell = 0."""
+    """The Cholesky factor of C_ell, from ell = 0: T from T, E from T, E from E and B from B."""
     ell = np.arange(2, lmax + 1)
     used = slice(start := int(np.searchsorted(spectra.ell, 2)), start + len(ell))
     if np.ndim(spectra.tt) != 1 or not np.array_equal(spectra.ell[used], ell):
         raise InputError(f"a sky needs the spectra of one cosmology at every ell from 2 to {lmax}")
-    bb = np.zeros(len(spectra.ell)) if spectra.bb is None else spectra.bb
-    tt, te, ee, bb = np.array([spectra.tt, spectra.te, spectra.ee, bb])[:, used] / dl_over_cl(ell)
+    tt, te, ee, bb = spectra.table()[:, used] / dl_over_cl(ell)
     valid = (tt >= 0) & (ee >= 0) & (bb >= 0) & (te**2 <= (1 + 1e-6) * tt * ee)
     valid &= np.isfinite(tt + ee + bb)
     if not valid.all():

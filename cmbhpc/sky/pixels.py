@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 from ducc0.healpix import Healpix_Base
 
-from cmbhpc.arrays import Array, Ints
+from cmbhpc.arrays import Array, Floats, Ints
 from cmbhpc.errors import InputError
 
 PATCHES = 48  # the paper's "order 2": a patch is a pixel at nside 2, and is contiguous in NESTED
@@ -49,6 +49,16 @@ def ring_geometry(nside: int, patches: Sequence[int] | None = None) -> dict[str,
     rings, centres = np.arange(1, 4 * nside), _patch_rings()[list(patches)] * (nside // 2)
     crossed = (np.abs(rings[:, None] - centres) < nside // 2).any(axis=1)
     return {name: values[crossed] for name, values in geometry.items()}
+
+
+def galactic_mask(nside: int, degrees: float) -> Floats:
+    """NESTED: 0 at pixels whose centre is closer to the equator than `degrees`, else 1."""
+    base, mask = Healpix_Base(nside, "NEST"), np.ones(12 * nside**2, np.float32)
+    for patch in range(PATCHES):
+        part = patch_slice(nside, patch)
+        heights = base.pix2vec(np.arange(part.start, part.stop))[:, 2]
+        mask[part] = np.abs(heights) >= np.sin(np.radians(degrees))
+    return mask
 
 
 @lru_cache(maxsize=PATCHES)

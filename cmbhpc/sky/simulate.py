@@ -10,7 +10,7 @@ from cmbhpc.errors import InputError
 from cmbhpc.sky import windows
 from cmbhpc.sky.harmonics import covariance_root, draw_alm, synthesise
 from cmbhpc.sky.pixels import PATCHES, check_nside, patch_slice
-from cmbhpc.spectra import Spectra
+from cmbhpc.spectra import ARCMIN, Spectra
 
 
 def simulate_sky(
@@ -62,7 +62,7 @@ def simulate_sky(
     whole = {0: slice(0, 12)} if nside == 1 else {p: patch_slice(nside, p) for p in range(PATCHES)}
     numbers = list(whole) if patches is None else patches
     parts = sky.reshape(3, len(numbers), -1).swapaxes(0, 1)
-    sigma = levels[[0, 1, 1], None] * windows.ARCMIN / np.sqrt(np.pi / 3) * nside
+    sigma = levels[[0, 1, 1], None] * ARCMIN / np.sqrt(np.pi / 3) * nside
     for patch, part in zip(numbers, parts, strict=True):
         if sigma.any():
             draws = _stream(seed, 1 + patch).standard_normal(part.shape, dtype=np.float32)

@@ -7,8 +7,8 @@ from ducc0.healpix import Healpix_Base
 from scipy.special import roots_legendre
 
 from cmbhpc.arrays import Floats
+from cmbhpc.spectra import ARCMIN
 
-ARCMIN = np.pi / (180 * 60)
 _NODES = 6  # Gauss-Legendre points along a pixel's side
 _SAMPLED_PIXELS = 4096
 _SEPARATIONS = 1000

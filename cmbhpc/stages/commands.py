@@ -20,6 +20,7 @@ COMMANDS = {
     "run": Command("pipeline", "run_pipeline", "every stage in turn, under mpirun and torchrun"),
     "generate spectra": Command("generate_spectra", "generate_spectra", "CAMB spectra, under MPI"),
     "generate binned": Command("generate_spectra", "generate_binned", "the CVAE's training rows"),
+    "generate maps": Command("generate_maps", "generate_maps", "magnetised skies, under MPI"),
     "train emulator": Command("train_emulator", "train_emulator", "fit the emulator"),
     "train cvae": Command("train_cvae", "train_cvae", "train the CVAE, alone or under torchrun"),
     "sample": Command("sample", "sample", "sample the posterior with emcee"),

@@ -15,14 +15,16 @@ from cmbhpc.experiments.binning import Binning, fingerprint, planck_binning
 from cmbhpc.experiments.gaussian import Experiment
 from cmbhpc.experiments.planck import load_experiment
 from cmbhpc.experiments.simulated import simulate_experiment
+from cmbhpc.magnetism import FIELD_ONLY, PRIMARY, parse_modes
 from cmbhpc.parameters import FIDUCIAL
 from cmbhpc.runtime.progress import say
 from cmbhpc.runtime.seeds import stream
 from cmbhpc.runtime.world import World
+from cmbhpc.settings.base import fixed_of, ranges_of
 from cmbhpc.settings.layers import to_toml
 from cmbhpc.settings.schema import Settings
 from cmbhpc.spectra import Spectra
-from cmbhpc.store.files import write_text
+from cmbhpc.store.files import file_checksum, write_text
 from cmbhpc.store.run import CONFIG, Product, RunFolder
 from cmbhpc.store.tensors import load_tensors, save_tensors
 
@@ -39,6 +41,11 @@ class Job:
     @cached_property
     def box(self) -> Box:
         return Box(self.settings.ranges, self.settings.fixed)
+
+    @cached_property
+    def sky_box(self) -> Box:
+        table = self.settings.maps.parameters
+        return Box(ranges_of(table), fixed_of(table))
 
     def say(self, message: str) -> None:
         if self.world.is_root:
@@ -104,7 +111,7 @@ class Job:
         return replace(simulated, used=data.spectra)
 
     def _true_sky(self) -> Any:
-        recipe = self._chosen("camb") | {"truth": self.truth}
+        recipe = self.chosen("camb") | {"truth": self.truth}
         product = Product("sky", "generate spectra", "data/sky", recipe)
         path = self.run.folder(product) / _SKY_FILE
         if not (self.run.is_done(product) and path.is_file()):
@@ -118,7 +125,7 @@ class Job:
 
     # The products, each with the settings that its content depends on
 
-    def _chosen(self, *names: str, **without: set[str]) -> dict[str, Any]:
+    def chosen(self, *names: str, **without: set[str]) -> dict[str, Any]:
         text = self.settings.model_dump_json(include={*names, *without}, exclude=without)
         return dict(json.loads(text))
 
@@ -129,30 +136,57 @@ class Job:
 
     @cached_property
     def spectra(self) -> Product:
-        recipe = self._chosen("seed", "parameters", "camb", "spectra")
+        recipe = self.chosen("seed", "parameters", "camb", "spectra")
         return Product("spectra", "generate spectra", "data/spectra", recipe)
 
     @cached_property
     def emulator(self) -> Product:
-        recipe = self._chosen("emulator")
+        recipe = self.chosen("emulator")
         return Product("emulator", "train emulator", "models/emulator", recipe, (self.spectra,))
 
     @cached_property
     def binned(self) -> Product:
-        recipe = self._chosen("seed", "parameters", "camb", "binned")
+        recipe = self.chosen("seed", "parameters", "camb", "binned")
         recipe["bins"] = self.binning.fingerprint
         needs = (self.emulator,) if self.settings.binned.source == "emulator" else ()
         return Product("binned", "generate binned", "data/binned", recipe, needs)
 
     @cached_property
     def cvae(self) -> Product:
-        recipe = self._chosen(cvae={"checkpoint_seconds", "device"}) | self._noise_recipe()
+        recipe = self.chosen(cvae={"checkpoint_seconds", "device"}) | self._noise_recipe()
         return Product("cvae", "train cvae", "models/cvae", recipe, (self.binned,))
+
+    def direct_spectra(self, family: str) -> Product:
+        """The spectra behind the templates, of the family `primary` or `modes`."""
+        maps, fit = self.settings.maps, self.settings.templates
+        recipe = self.chosen("seed") | {
+            "shapes": self.sky_box.without(*FIELD_ONLY).to_json(),
+            "band_limit": maps.band_limit,
+            family: {"rows": fit.primary_rows, "lensed": maps.lensed}
+            if family == PRIMARY
+            else {"rows": fit.mode_rows, "normalisation": maps.normalisation},
+        }
+        return Product(family, "generate maps", f"data/{family}", recipe)
+
+    @cached_property
+    def templates(self) -> Product:
+        modes = parse_modes(self.settings.maps.modes)
+        families = [PRIMARY] * (PRIMARY in modes) + ["modes"] * (modes != (PRIMARY,))
+        recipe = self.chosen("templates") | {"sky": self.sky_box.to_json(), "total": modes}
+        needs = tuple(map(self.direct_spectra, families))
+        return Product("templates", "generate maps", "models/templates", recipe, needs)
+
+    @cached_property
+    def maps(self) -> Product:
+        recipe, mask = self.chosen("seed", "maps"), self.settings.maps.mask
+        # What the mask holds matters, and not where it lies.
+        recipe["maps"]["mask"] = file_checksum(Path(mask)) if mask else ""
+        return Product("maps", "generate maps", "data/maps", recipe, (self.templates,))
 
     def chain(self, theory: str) -> Product:
         """When to stop is no part of a chain's recipe: stricter criteria continue it."""
-        sample, chain = self._chosen("sample")["sample"], self.settings.sample.chain(theory)
-        recipe = self._chosen("seed", "parameters", "camb") | self._noise_recipe()
+        sample, chain = self.chosen("sample")["sample"], self.settings.sample.chain(theory)
+        recipe = self.chosen("seed", "parameters", "camb") | self._noise_recipe()
         recipe["sample"] = {key: sample[key] for key in ("priors", "bounds", "calibration", "move")}
         recipe["sample"] |= {"ensembles": chain.ensembles, "walkers": chain.walkers}
         recipe["data"] = {

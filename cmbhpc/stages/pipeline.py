@@ -4,6 +4,7 @@ import time
 
 from cmbhpc.runtime.launch import ALONE, gpu_count, mpirun, run_command, torchrun
 from cmbhpc.stages.commands import NO_RESULT, THEORIES, run_stage
+from cmbhpc.stages.generate_maps import check_maps
 from cmbhpc.stages.job import Job
 from cmbhpc.stages.sample import check_sampling
 from cmbhpc.stages.train_emulator import check_design
@@ -18,7 +19,11 @@ def run_pipeline(job: Job) -> int:
     if job.world.size == 1:
         mpirun(settings.launch.mpirun, settings.launch.ranks)
     stages = ["generate spectra", "train emulator", "generate binned", "train cvae"]
-    stages += [*(f"sample --theory {theory}" for theory in theories), "report"]
+    stages += [*(f"sample --theory {theory}" for theory in theories)]
+    if settings.maps.cosmologies:
+        check_maps(job)
+        stages.append("generate maps")
+    stages.append("report")
     job.world.on_root(job.remember_settings)
     job.say(f"Fitting {job.planck.name if job.planck else 'a SIMULATED sky'} in {job.run.path}")
 

@@ -4,7 +4,6 @@ import math
 import shutil
 import time
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 from cmbhpc.arrays import Array
@@ -23,16 +22,20 @@ def generate(
     *,
     rows: int,
     shard_rows: int,
-    row_bytes: int,
+    row_bytes: int | None,
     units: Mapping[str, str],
     constants: Mapping[str, Array],
     facts: Mapping[str, Any],
 ) -> None:
-    """Store `compute(start, stop)` for each shard that is missing or damaged."""
+    """Store `compute(start, stop)` for each shard that is missing or damaged.
+
+    `row_bytes` is None if the caller has checked the disk.
+    """
     started = time.monotonic()
     count = math.ceil(rows / shard_rows)
+    if row_bytes:
+        job.world.on_root(lambda: check_disk(job, product, rows * row_bytes))
     with job.producing(product) as folder:
-        job.world.on_root(lambda: _check_disk(job, folder, rows * row_bytes))
         versions = job.world.on_root(lambda: job.run.record(product)["versions"])
         writer = ShardWriter(folder)
         job.world.broadcast(None)  # every rank has listed the old shards before any is written
@@ -58,13 +61,20 @@ def generate(
         job.finish(product, checksum, _summary(shards, facts["source"], started))
 
 
-def _check_disk(job: Job, folder: Path, size: int) -> None:
-    needed = size - sum(path.stat().st_size for path in folder.glob("shards/*.h5"))
-    free = shutil.disk_usage(folder).free
+def check_disk(job: Job, product: Product, size: int) -> None:
+    """State what the product will take, and refuse if that is not free. On rank 0 only."""
+    folder = job.run.folder(product)
+    kept = [] if job.run.mismatch(product) else folder.glob("shards/*.h5")
+    needed = size - sum(path.stat().st_size for path in kept)
+    free = shutil.disk_usage(next(p for p in (folder, *folder.parents) if p.exists())).free
     if needed > free:
-        raise StoreError(f"{folder} needs {needed / 1e9:.3g} GB, but {free / 1e9:.3g} GB are free")
-    if needed > 1e6:
-        job.say(f"{folder} will take {size / 1e9:.3g} GB")
+        raise StoreError(f"{folder} needs {_bytes(needed)} of disk, but {_bytes(free)} are free")
+    if needed > 0:
+        job.say(f"{folder} will take {_bytes(size)} of disk; {_bytes(free)} are free")
+
+
+def _bytes(count: int) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.3g} MB"
 
 
 def _summary(shards: list[dict[str, Any]], source: str, started: float) -> str:

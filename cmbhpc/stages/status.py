@@ -8,7 +8,8 @@ from cmbhpc.store.run import Product
 def status(job: Job) -> None:
     if not job.world.is_root:
         return
-    for product in (job.spectra, job.emulator, job.binned, job.cvae, *map(job.chain, THEORIES)):
+    spectra = (job.spectra, job.emulator, job.binned, job.cvae, *map(job.chain, THEORIES))
+    for product in (*spectra, *job.templates.needs, job.templates, job.maps):
         print(f"{product.name:15} {_state(job, product)}")
 
 

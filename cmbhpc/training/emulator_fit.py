@@ -20,12 +20,10 @@ from cmbhpc.models.emulator import (
     SPLIT_ELL,
     Coordinates,
     Emulator,
-    from_logs,
     reionisation_variables,
-    to_logs,
 )
 from cmbhpc.settings.schema import Noise
-from cmbhpc.spectra import Spectra, knox_variance
+from cmbhpc.spectra import Spectra, from_logs, knox_variance, to_logs
 
 TEACHER_SPECTRA = 6000
 SPLINE_SPECTRA = 2000  # a spline's cost grows with the cube of this

@@ -6,10 +6,12 @@ import numpy as np
 
 from cmbhpc.arrays import Floats
 from cmbhpc.errors import InputError
-from cmbhpc.magnetism import FIDUCIAL, MODES, check_parameter, mode_weights, parse_modes
+from cmbhpc.magnetism import FIDUCIAL, MODES, PRIMARY, check_parameter, mode_weights, parse_modes
 from cmbhpc.physics.boltzmann import camb_errors
 from cmbhpc.physics.magnetic import camb_modes
 from cmbhpc.physics.magnetic.amplitudes import normalised_integrals, stress_power
+from cmbhpc.physics.magnetic.transfers import Resolution
+from cmbhpc.physics.magnetic.universe import primary_spectra
 from cmbhpc.spectra import Spectra
 
 HIGHEST_ELL = 6143
@@ -19,9 +21,8 @@ def unit_modes(
     cosmology: Mapping[str, float],
     modes: Iterable[str],
     *,
-    lmax: int,
+    resolution: Resolution,
     normalisation: str,
-    accuracy: float = 1.0,
 ) -> dict[str, Floats]:
     """D_ell (TT, TE, EE, BB) from ell = 2 of each mode, before its factor from `mode_weights`."""
     nB = cosmology["nB"]
@@ -29,18 +30,16 @@ def unit_modes(
 
     def compute(mode: str) -> Floats:
         if mode == "passive_scalar":
-            return integral.stress * camb_modes.scalar_mode(cosmology, tilt, lmax, accuracy)
+            return integral.stress * camb_modes.scalar_mode(cosmology, tilt, resolution)
         if mode == "passive_tensor":
-            return 144 * integral.tensor * camb_modes.tensor_mode(cosmology, tilt, lmax, accuracy)
+            return 144 * integral.tensor * camb_modes.tensor_mode(cosmology, tilt, resolution)
         if mode == "compensated_vector":
-            return 8 * integral.vector * camb_modes.vector_mode(cosmology, tilt, lmax, accuracy)
+            return 8 * integral.vector * camb_modes.vector_mode(cosmology, tilt, resolution)
         from cmbhpc.physics.magnetic.scalar_solver import scalar_spectra
 
         matrix = np.array([[integral.density, integral.cross], [integral.cross, integral.stress]])
         conditions = ("density", "stress")
-        return scalar_spectra(
-            cosmology, conditions, matrix, tilt=tilt, lmax=lmax, accuracy=accuracy
-        )
+        return scalar_spectra(cosmology, conditions, matrix, tilt=tilt, resolution=resolution)
 
     with camb_errors():
         return {mode: stress_power(1.0, nB) * compute(mode) for mode in modes}
@@ -82,15 +81,40 @@ def pmf_spectra(
     """
     cosmology = {"B1Mpc": B1Mpc, "beta": beta, "ombh2": ombh2, "omch2": omch2, "H0": H0}
     cosmology |= {"tau": tau, "nB": nB, "YHe": YHe, "nnu": nnu}
+    resolution = _checked(cosmology, lmax, accuracy)
+    wanted = [mode for mode in parse_modes(modes) if mode in MODES]
+    tables = unit_modes(cosmology, wanted, resolution=resolution, normalisation=normalisation)
+    weights, ell = mode_weights(cosmology), np.arange(2, resolution.lmax + 1)
+    return {mode: Spectra(ell, *(weights[mode] * table)) for mode, table in tables.items()}
+
+
+def sky_spectra(
+    parameters: Mapping[str, float],
+    *,
+    modes: str | Iterable[str] = "full",
+    lmax: int = 3071,
+    lensed: bool = True,
+    normalisation: str = "derived",
+) -> Spectra:
+    """The primary spectrum plus the magnetic modes, or the sum of any set of them.
+
+    `parameters` are those of `pmf_spectra`, and As and ns. Only the primary spectrum is lensed.
+    """
+    cosmology, chosen = FIDUCIAL | dict(parameters), parse_modes(modes)
+    resolution = _checked(cosmology, lmax, 1.0)
+    wanted, weights = [mode for mode in chosen if mode in MODES], mode_weights(cosmology)
+    tables = unit_modes(cosmology, wanted, resolution=resolution, normalisation=normalisation)
+    parts = [weights[mode] * table for mode, table in tables.items()]
+    if PRIMARY in chosen:
+        parts.append(primary_spectra(cosmology, lmax=resolution.lmax, lensed=lensed).table())
+    return Spectra(np.arange(2, resolution.lmax + 1), *np.sum(parts, axis=0))
+
+
+def _checked(cosmology: Mapping[str, float], lmax: int, accuracy: float) -> Resolution:
     for name, value in cosmology.items():
         check_parameter(name, value)
-    if not (2 <= lmax <= HIGHEST_ELL and lmax == int(lmax) and 1 <= accuracy <= 3):
-        raise InputError(
-            f"lmax must be a whole number in [2, {HIGHEST_ELL}], and accuracy in [1, 3]"
-        )
-    wanted = [mode for mode in parse_modes(modes) if mode in MODES]
-    tables = unit_modes(
-        cosmology, wanted, lmax=int(lmax), normalisation=normalisation, accuracy=accuracy
-    )
-    weights, ell = mode_weights(cosmology), np.arange(2, int(lmax) + 1)
-    return {mode: Spectra(ell, *(weights[mode] * table)) for mode, table in tables.items()}
+    if not (2 <= lmax <= HIGHEST_ELL and lmax == int(lmax)):
+        raise InputError(f"lmax must be a whole number from 2 to {HIGHEST_ELL}, not {lmax}")
+    if not 1 <= accuracy <= 3:
+        raise InputError(f"accuracy must be from 1 to 3, not {accuracy}")
+    return Resolution(int(lmax), int(lmax), accuracy)

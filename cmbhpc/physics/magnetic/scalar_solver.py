@@ -11,10 +11,10 @@ from cmbhpc.arrays import Floats
 from cmbhpc.physics.magnetic import hierarchy as rows
 from cmbhpc.physics.magnetic.history import START, History
 from cmbhpc.physics.magnetic.line_of_sight import bessel_table, project
-from cmbhpc.physics.magnetic.transfers import spectra_table
+from cmbhpc.physics.magnetic.transfers import Resolution, spectra_table
 
 LANES = 32
-LAST_PHASE = 400.0  # k t beyond which, after recombination, a source's oscillations cancel
+LAST_PHASE = 300.0  # k t beyond which, after recombination, a source's oscillations cancel
 FIELDS = {"adiabatic": (0.0, 0.0), "density": (1.0, 0.0), "stress": (0.0, 1.0)}
 
 
@@ -24,25 +24,25 @@ def scalar_spectra(
     covariance: Floats,
     *,
     tilt: float,
-    lmax: int,
-    accuracy: float = 1.0,
+    resolution: Resolution,
 ) -> Floats:
     """D_ell (TT, TE, EE, BB) in muK^2 from ell = 2.
 
     The initial `conditions`, of those in `FIELDS`, have the spectra `covariance` * k^tilt.
     """
+    lmax, accurate_to, accuracy = resolution
     history = History.of(cosmology)
     today, decoupling = history.today, history.last_scattering
     # Across the line of sight k is ell / distance. Along it, the last scattering's depth limits k.
-    reach = accuracy * np.hypot(1.5 * lmax, 110 * today / decoupling)
+    reach = accuracy * np.hypot(1.5 * accurate_to, (70 + 14 * tilt) * today / decoupling)
     lowest, highest = 0.05 / today, reach / today
 
     def time_step(t: Floats) -> Floats:
-        return np.asarray(1 / (1 / 35 + 1 / np.hypot(0.008 * decoupling, 0.006 * t)) / accuracy)
+        return np.asarray(1 / (1 / 50 + 1 / np.hypot(0.011 * decoupling, 0.008 * t)) / accuracy)
 
     def source_step(k: Floats) -> Floats:
-        share = 0.04 + 0.4 / (1 + (k * today / 2) ** 2)
-        return np.asarray(1 / (1 / (share * k) + decoupling / 1.2) / accuracy)
+        share = 0.05 + 0.4 / (1 + (k * today / 2) ** 2)
+        return np.asarray(1 / (1 / (share * k) + decoupling / 1.5) / accuracy)
 
     times, durations = _grid(history.time_at_depth(25), today, time_step)
     times, durations = times[:-1], durations[:-1]
@@ -135,12 +135,19 @@ def _sources(
         monopole, velocity, quadrupole, weyl = rows.evolve(
             state, lanes, field, photons, nodes, steps, history.log_times, history.table
         )[:, -count:].swapaxes(1, 2)
-        decay = CubicSpline(times[:count], weyl, axis=1)(times[:count], 1)
+        decay = _differences(weyl) / _differences(times[:count])
         g = visibility[:count]
         parts = [g * monopole + 2 * transparency[:count] * decay, g * velocity, g * quadrupole]
         shaped = np.array(parts).reshape(3, len(conditions), len(group), count)
         sources[first : first + per_group, :count] = shaped.T.swapaxes(0, 1)
     return sources
+
+
+def _differences(values: Floats) -> Floats:
+    """The derivative along the last axis, with respect to the index, to fourth order."""
+    slopes = np.gradient(values, axis=-1, edge_order=2)
+    slopes[..., 2:-2] -= np.diff(slopes[..., 1:-1], 2) / 6
+    return np.asarray(slopes)
 
 
 def _projected(

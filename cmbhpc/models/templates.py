@@ -1,0 +1,162 @@
+"""Interpolated spectra of a magnetised sky: the primary spectrum and the magnetic modes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.interpolate import BSpline, make_interp_spline
+
+from cmbhpc.arrays import Array, Floats
+from cmbhpc.box import Box
+from cmbhpc.interpolation.polynomial import Polynomial
+from cmbhpc.interpolation.spline import Spline
+from cmbhpc.magnetism import FIELD_ONLY, PRIMARY, PRIMARY_ONLY, mode_weights
+from cmbhpc.models.emulator import reionisation_variables
+from cmbhpc.spectra import Spectra, from_logs, make_positive
+
+SPLIT_ELL = 60
+NODE_SPACING = 7
+
+
+def family_box(box: Box, family: str) -> Box:
+    """The parameters on which the shapes of the family `primary` or `modes` depend."""
+    return box.without(*FIELD_ONLY, *(() if family == PRIMARY else PRIMARY_ONLY))
+
+
+def small_scale_nodes(first: float, lmax: int) -> Floats:
+    """Evenly spaced in ell + 200 ln(ell): closer at low ell, where reionisation leaves ripples."""
+    fine = np.linspace(first, max(lmax, 2 * SPLIT_ELL), 2000)
+    position = fine + 200 * np.log(fine)
+    count = int((position[-1] - position[0]) / NODE_SPACING) + 2
+    return np.interp(np.linspace(position[0], position[-1], count), position, fine)
+
+
+def stretched(ell: Floats, log_stretch: Floats) -> Floats:
+    """The axis on which the peaks stand still. Reionisation's ripples, at low ell, do not move."""
+    return np.asarray(ell * np.exp(log_stretch / (1 + (40 / ell) ** 4)))
+
+
+def smooth_variables(box: Box, points: Floats) -> Floats:
+    """Logarithms, since the densities span a decade; one column of zeros if nothing varies."""
+    if not box.names:
+        return np.zeros((len(points), 1))
+    return np.where(box.low > 0, np.log(np.abs(points)), points)
+
+
+def large_scale_variables(box: Box, points: Floats) -> Floats:
+    return reionisation_variables(box, points, smooth_variables(box, points))
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    """Components that depend on the same parameters, each as `to_logs` of TT, TE, EE and BB.
+
+    Attributes
+    ----------
+    large_scales
+        Gives the values below `SPLIT_ELL`.
+    small_scales
+        Gives each component's log stretch, then its cubic B-spline on the `stretched` axis.
+    """
+
+    box: Box
+    components: tuple[str, ...]
+    large_scales: Spline
+    small_scales: Polynomial
+    knots: Floats
+
+    def __call__(self, cosmology: Mapping[str, float], nodes: Floats) -> Floats:
+        """D_ell (components, 4, ell) at every ell below `SPLIT_ELL`, then at `nodes`."""
+        count, point = len(self.components), np.array([[cosmology[n] for n in self.box.names]])
+        logs = np.empty((count, 4, SPLIT_ELL - 2 + len(nodes)))
+        large = self.large_scales(large_scale_variables(self.box, point))
+        logs[..., : SPLIT_ELL - 2] = large.reshape(count, 4, -1)
+        fitted = self.small_scales(smooth_variables(self.box, point))[0]
+        places, splines = (
+            stretched(nodes, fitted[:count, None]),
+            fitted[count:].reshape(count, -1, 4),
+        )
+        for target, at, coefficients in zip(logs, places, splines, strict=True):
+            target[:, SPLIT_ELL - 2 :] = BSpline.construct_fast(self.knots, coefficients, 3)(at).T
+        return from_logs(logs)
+
+
+@dataclass(frozen=True, eq=False)
+class Templates:
+    """The total of some `components`, anywhere in a box.
+
+    Attributes
+    ----------
+    error
+        The largest relative errors on direct spectra that the fit never saw.
+    """
+
+    domain: Box
+    lmax: int
+    families: dict[str, Family]
+    error: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def box(self) -> dict[str, tuple[float, float]]:
+        """The range of each parameter, {name: (low, high)}."""
+        return dict(self.domain.ranges)
+
+    @property
+    def components(self) -> tuple[str, ...]:
+        return tuple(name for family in self.families.values() for name in family.components)
+
+    def spectra(self, parameters: Mapping[str, ArrayLike]) -> Spectra:
+        """TT, TE, EE and BB for named scalars or arrays, which must lie in the box."""
+        points = self.domain.points(parameters)
+        tables = np.empty((*points.shape[:-1], 4, self.lmax - 1))
+        for index in np.ndindex(points.shape[:-1]):
+            tables[index] = self._total(self.domain.cosmology(points[index]))
+        return Spectra(np.arange(2, self.lmax + 1), *np.moveaxis(tables, -2, 0))
+
+    def _total(self, cosmology: Mapping[str, float]) -> Floats:
+        nodes, knots, to_coefficients, every_ell = self._resampling
+        weights = mode_weights(cosmology) | {PRIMARY: 1.0}
+        total = np.zeros((4, SPLIT_ELL - 2 + len(nodes)))
+        for family in self.families.values():
+            for name, table in zip(family.components, family(cosmology, nodes), strict=True):
+                total += weights[name] * table
+        large, small = np.split(total, [SPLIT_ELL - 2], axis=1)
+        spline = BSpline.construct_fast(knots, to_coefficients @ small.T, 3)
+        table = np.hstack([large, spline(every_ell).T])[:, : self.lmax - 1]
+        return make_positive(table)
+
+    @cached_property
+    def _resampling(self) -> tuple[Floats, Floats, Floats, Floats]:
+        """Components are summed on a few nodes, and one spline then gives every multipole."""
+        nodes = small_scale_nodes(SPLIT_ELL, self.lmax)
+        unit = make_interp_spline(nodes, np.eye(len(nodes)))
+        dense = np.where(np.abs(unit.c) < 1e-30, 0.0, unit.c)  # denormals are slow
+        return nodes, unit.t, dense, np.arange(SPLIT_ELL, self.lmax + 1.0)
+
+    def to_stored(self) -> tuple[dict[str, Array], dict[str, Any]]:
+        arrays: dict[str, Array] = {}
+        for name, family in self.families.items():
+            arrays |= family.large_scales.to_arrays(f"{name}.large_scales")
+            arrays |= family.small_scales.to_arrays(f"{name}.small_scales")
+            arrays[f"{name}.knots"] = family.knots
+        components = {name: family.components for name, family in self.families.items()}
+        facts = {"box": self.domain.to_json(), "lmax": self.lmax, "components": components}
+        return arrays, {"model": "templates", **facts, "error": self.error}
+
+    @classmethod
+    def from_stored(cls, arrays: Mapping[str, Array], facts: Mapping[str, Any]) -> "Templates":
+        box = Box.from_json(facts["box"])
+        families = {
+            name: Family(
+                family_box(box, name),
+                tuple(components),
+                Spline.from_arrays(arrays, f"{name}.large_scales"),
+                Polynomial.from_arrays(arrays, f"{name}.small_scales"),
+                arrays[f"{name}.knots"],
+            )
+            for name, components in facts["components"].items()
+        }
+        return cls(box, facts["lmax"], families, facts["error"])

@@ -1,0 +1,94 @@
+"""Settings of the map pipeline."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from cmbhpc.magnetism import FIDUCIAL, check_parameter, parse_modes
+from cmbhpc.settings.base import (
+    Count,
+    Limit,
+    NonNegative,
+    Range,
+    Section,
+    Seed,
+    check_ranges,
+    ranges_of,
+)
+
+Share = Annotated[float, Field(ge=0, lt=0.5)]
+Cosmologies = Annotated[int, Field(ge=0, le=10_000_000)]
+
+# Table 1 of the paper, but for B1Mpc: a prior that starts at 5 nG finds a field in every sky.
+DEFAULT_PARAMETERS: dict[str, Range | float] = {
+    **FIDUCIAL,
+    "ombh2": (0.005, 0.05),
+    "omch2": (0.05, 0.5),
+    "As": (1.015e-9, 4.015e-9),
+    "B1Mpc": (0.0, 15.0),
+    "beta": (5.0, 20.0),
+}
+
+
+class Templates(Section):
+    primary_rows: Annotated[int, Field(ge=1, le=5000)] = 500
+    mode_rows: Annotated[int, Field(ge=1, le=5000)] = 120
+    held_out: Count = 12
+    max_error: Limit = 0.005
+
+
+class Maps(Section):
+    parameters: dict[str, Range | float] = DEFAULT_PARAMETERS
+    modes: str | tuple[str, ...] = "full"
+    normalisation: Literal["derived", "magcamb"] = "derived"
+    lensed: bool = True
+
+    nside: Count = 64
+    lmax: Annotated[int, Field(ge=2, le=6143)] | None = None
+    beam: Annotated[float, Field(ge=0, le=1800)] = 0.0
+    pixel_window: bool = False
+    noise: NonNegative | tuple[NonNegative, NonNegative] = 0.0
+    mask: str = ""
+    galactic_cut: Annotated[float, Field(ge=0, lt=90)] = 0.0
+    patches: Annotated[int, Field(ge=0, le=48)] = 0
+
+    design: Literal["random", "sobol", "latin"] = "random"
+    cosmologies: Cosmologies = 200
+    realisations: Annotated[int, Field(ge=1, le=100_000)] = 2
+    validation: Share = 0.15
+    test: Share = 0.15
+    external: Cosmologies = 40
+    external_seed: Seed = 1
+    outlier_threshold: Limit = 1e6
+    shard_skies: Count | None = None
+
+    @property
+    def band_limit(self) -> int:
+        return self.lmax or 3 * self.nside - 1
+
+    @field_validator("parameters")
+    @classmethod
+    def _complete_parameters(cls, given: dict[str, Range | float]) -> dict[str, Range | float]:
+        check_ranges(given, check_parameter)
+        return DEFAULT_PARAMETERS | given
+
+    @field_validator("modes")
+    @classmethod
+    def _known_modes(cls, given: str | tuple[str, ...]) -> str | tuple[str, ...]:
+        parse_modes(given)
+        return given
+
+    @field_validator("nside")
+    @classmethod
+    def _power_of_two(cls, nside: int) -> int:
+        if nside & (nside - 1) or not 2 <= nside <= 2048:
+            raise ValueError(f"must be a power of two from 2 to 2048, not {nside}")
+        return nside
+
+    @model_validator(mode="after")
+    def _keys_agree(self) -> Self:
+        if self.normalisation == "magcamb" and self.parameters["nB"] != -2.9:
+            raise ValueError("MagCAMB's normalisation is known here for nB = -2.9 only")
+        if not ranges_of(self.parameters) and self.design != "random":
+            raise ValueError(f"a {self.design} design needs a parameter with a range")
+        return self
