@@ -32,7 +32,7 @@ def autocorrelation_time(samples: Floats) -> Floats:
     times = 2 * np.cumsum(covariance, axis=1) / np.maximum(covariance[:, :1], 1e-300) - 1
     closed = np.arange(steps) >= SOKAL_WINDOW * times
     at_window = times[np.arange(len(times)), closed.argmax(axis=1)]
-    return np.where(closed.any(axis=1), at_window, times.max(axis=1)).clip(min=1.0)
+    return np.asarray(np.where(closed.any(axis=1), at_window, times.max(axis=1)).clip(min=1.0))
 
 
 def split_rhat(samples: Floats) -> Floats:

@@ -31,7 +31,7 @@ DEFAULT_PARAMETERS: dict[str, Range | float] = {
 
 
 class Templates(Section):
-    primary_rows: Annotated[int, Field(ge=1, le=5000)] = 500
+    primary_rows: Annotated[int, Field(ge=1, le=5000)] = 400
     mode_rows: Annotated[int, Field(ge=1, le=5000)] = 120
     held_out: Count = 12
     max_error: Limit = 0.005

@@ -59,7 +59,7 @@ def synthesise(alm: Array, nside: int, patches: Sequence[int] | None = None) -> 
     lmax = int((8 * alm.shape[1] + 1) ** 0.5 - 3) // 2
     geometry = ring_geometry(nside, patches)
     if nside == 1:  # twelve pixels, in the same order either way
-        indices = [np.arange(12)]
+        indices: list[Ints] = [np.arange(12)]
     else:
         indices = [ring_indices(nside, p) for p in (range(PATCHES) if patches is None else patches)]
     nested = np.empty((3, len(indices), len(indices[0])), alm.real.dtype)

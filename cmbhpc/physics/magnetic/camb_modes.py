@@ -90,9 +90,9 @@ def tensor_mode(cosmology: Mapping[str, float], tilt: float, resolution: Resolut
         # A finer thermal table makes the visibility's second derivative, and so EE, noisy.
         BackgroundTimeStepBoost=0.4 / resolution.accuracy,
     )
-    # CAMB samples k finely only up to twice its last multipole, and the tail needs more.
+    # CAMB samples k finely only up to 1.4 times its last multipole; beyond, the sums are noisy.
     parameters.min_l_logl_sampling = min(TENSOR_TAIL, parameters.max_l)
-    parameters.max_l_tensor = max(parameters.max_l, int(1.7 * resolution.accurate_to))
+    parameters.max_l_tensor = max(parameters.max_l, int(2.5 * resolution.accurate_to))
     data = _transfers(parameters, "tensor")
     factors = np.array([_spin_two(data.L), *np.ones((2, len(data.L)))])
     return _spectra(data, np.sqrt(np.pi / 4) * factors, tilt, resolution.lmax, _tail(data.q, tilt))

@@ -10,7 +10,8 @@ loops run over lanes, which the compiler turns into vector instructions.
 """
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 from numba import njit
@@ -21,7 +22,6 @@ from cmbhpc.arrays import Floats
 CURVATURE, CDM, BARYONS, VELOCITY, PHOTONS = range(5)
 # Columns of the background table; each density is 8 pi G a^2 rho.
 HUBBLE, RHO_C, RHO_B, RHO_G, RHO_N, OPACITY, SOUND = range(7)
-OUTPUTS = ("monopole", "velocity", "quadrupole", "weyl")
 
 _DIAGONAL = 0.25
 _TIMES = np.array([1 / 4, 3 / 4, 11 / 20, 1 / 2, 1])
@@ -36,8 +36,19 @@ _STAGES = np.array(
 )
 _OPTIONS: dict[str, Any] = {"cache": True, "error_model": "numpy", "fastmath": {"contract", "arcp"}}
 
+F = TypeVar("F", bound=Callable[..., Any])
 
-@njit(**_OPTIONS)
+
+def _compiled(function: F, inline: str = "never") -> F:
+    compiled: F = njit(inline=inline, **_OPTIONS)(function)
+    return compiled
+
+
+def _inlined(function: F) -> F:
+    return _compiled(function, "always")
+
+
+@_compiled
 def _eliminate(
     y: Floats, slope: Floats, k: Floats, step: float, drag: float, t: float, polarised: bool
 ) -> None:
@@ -58,7 +69,7 @@ def _eliminate(
             slope_here[i] = lower * k[i] * inverse
 
 
-@njit(**_OPTIONS)
+@_compiled
 def _substitute(y: Floats, slope: Floats) -> None:
     for ell in range(3, len(y)):
         here, below, slope_here = y[ell], y[ell - 1], slope[ell]
@@ -66,7 +77,7 @@ def _substitute(y: Floats, slope: Floats) -> None:
             here[i] += slope_here[i] * below[i]
 
 
-@njit(inline="always", **_OPTIONS)
+@_inlined
 def _constraints(state: Any, field: Any, k: float, medium: Any) -> tuple[float, float, float]:
     """Einstein's constraints: the expansion z, the shear s and the Weyl potential."""
     curvature, cdm, baryons, velocity, f0, f1, f2, _, n0, n1, n2 = state
@@ -78,7 +89,7 @@ def _constraints(state: Any, field: Any, k: float, medium: Any) -> tuple[float, 
     return z, z + 1.5 * flux / k**2, -(density + 3 * hubble * flux / k + stress) / (2 * k**2)
 
 
-@njit(inline="always", **_OPTIONS)
+@_inlined
 def _respond(
     given: Any, field: Any, z: float, s: float, k: float, step: float, slopes: Any, medium: Any
 ) -> Any:
@@ -119,13 +130,15 @@ def _respond(
     )
 
 
-@njit(inline="always", **_OPTIONS)
+@_inlined
 def _lane(core: Floats, i: int) -> Any:
-    c = core
-    return c[0, i], c[1, i], c[2, i], c[3, i], c[4, i], c[5, i], c[6, i], c[7, i], c[8, i], c[9, i], c[10, i]  # fmt: skip  # noqa: E501
+    """As a tuple, which stays in registers."""
+    matter = (core[0, i], core[1, i], core[2, i], core[3, i])
+    photons = (core[4, i], core[5, i], core[6, i], core[7, i])
+    return matter + photons + (core[8, i], core[9, i], core[10, i])
 
 
-@njit(**_OPTIONS)
+@_compiled
 def _solve_core(core: Floats, step: float, medium: Any) -> None:
     """Rows 0 to 10 are the variables up to l = 2; then k, the field's D and P, and the slopes."""
     nothing = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
@@ -146,7 +159,7 @@ def _solve_core(core: Floats, step: float, medium: Any) -> None:
             core[row, i] = flat[row] + z * by_z[row] + s * by_s[row]
 
 
-@njit(**_OPTIONS)
+@_compiled
 def _medium(log_times: Floats, background: Floats, t: float) -> Any:
     place = (math.log(t) - log_times[0]) / (log_times[1] - log_times[0])
     row = min(max(int(place), 0), len(log_times) - 2)
@@ -154,7 +167,7 @@ def _medium(log_times: Floats, background: Floats, t: float) -> Any:
     return b[HUBBLE], b[RHO_C], b[RHO_B], b[RHO_G], b[RHO_N], b[OPACITY], b[SOUND]
 
 
-@njit(**_OPTIONS)
+@_compiled
 def _solve_stage(
     y: Floats, slope: Floats, core: Floats, rows: Any, step: float, t: float, medium: Any
 ) -> None:
@@ -177,7 +190,7 @@ def _solve_stage(
         _substitute(y[starts[kind] : starts[kind + 1]], slope[starts[kind] : starts[kind + 1]])
 
 
-@njit(**_OPTIONS)
+@_compiled
 def evolve(
     y: Floats,
     k: Floats,
@@ -190,8 +203,8 @@ def evolve(
 ) -> Floats:
     """Advance y from `times[0]`, in `steps[n]` steps to `times[n + 1]`.
 
-    `field` (2, lanes) is the field's density and stress over the photons' density. Returns the
-    `OUTPUTS` (4, len(steps), lanes): F_0 / 4 + 2 W - K / k, v_b + s, Z and W.
+    `field` (2, lanes) is the field's density and stress over the photons' density. Returns
+    an array (4, len(steps), lanes): F_0 / 4 + 2 W - K / k, v_b + s, Z and W.
     """
     e, n = PHOTONS + photon_multipoles + 1, PHOTONS + 2 * photon_multipoles + 2
     rows = np.array([0, 1, 2, 3, PHOTONS, PHOTONS + 1, PHOTONS + 2, e + 2, n, n + 1, n + 2])

@@ -32,7 +32,7 @@ class History:
         matter, radiation = data.grhoc + data.grhob, data.grhog + data.grhornomass
 
         def hubble(a: Floats) -> Floats:
-            return np.sqrt((radiation + matter * a + data.grhov * a**4) / 3) / a
+            return np.asarray(np.sqrt((radiation + matter * a + data.grhov * a**4) / 3) / a)
 
         # Integrated here, because a compensated mode must cancel against this very expansion.
         log_a = np.linspace(np.log(1e-14), 0, 6000)

@@ -64,9 +64,8 @@ def scalar_spectra(
     polarisation = np.sqrt((ell - 1.0) * ell * (ell + 1) * (ell + 2)) * sums[:, :, 1]
     transfers = np.array([temperature, polarisation, 0 * polarisation]).transpose(0, 3, 1, 2)
     weighted = transfers @ covariance * (4 * np.pi * widths * k ** (tilt - 1))[:, None]
-    return spectra_table(
-        ell, *(each.reshape(3, len(ell), -1) for each in (weighted, transfers)), lmax
-    )
+    flat = (3, len(ell), -1)
+    return spectra_table(ell, weighted.reshape(flat), transfers.reshape(flat), lmax)
 
 
 def _grid(first: float, last: float, step: Callable[[Floats], Floats]) -> tuple[Floats, Floats]:
