@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 
+from cmbhpc.box import Box
 from cmbhpc.errors import InputError, nearest
 from cmbhpc.parameters import check_name
 
@@ -44,6 +45,11 @@ def check_parameter(name: str, value: float) -> None:
             f"{name} = {value:g} is outside [{low:g}, {high:g}]{' ' * bool(UNITS[name])}"
             f"{UNITS[name]}, the range in which the magnetic modes have been checked"
         )
+
+
+def family_box(box: Box, family: str) -> Box:
+    """The parameters on which the shapes of the family `primary` or `modes` depend."""
+    return box.without(*FIELD_ONLY, *(() if family == PRIMARY else PRIMARY_ONLY))
 
 
 def parse_modes(modes: str | Iterable[str]) -> tuple[str, ...]:

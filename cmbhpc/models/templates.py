@@ -13,17 +13,12 @@ from cmbhpc.arrays import Array, Floats
 from cmbhpc.box import Box
 from cmbhpc.interpolation.polynomial import Polynomial
 from cmbhpc.interpolation.spline import Spline
-from cmbhpc.magnetism import FIELD_ONLY, PRIMARY, PRIMARY_ONLY, mode_weights
+from cmbhpc.magnetism import PRIMARY, family_box, mode_weights
 from cmbhpc.models.emulator import reionisation_variables
 from cmbhpc.spectra import Spectra, from_logs, make_positive
 
 SPLIT_ELL = 60
 NODE_SPACING = 7
-
-
-def family_box(box: Box, family: str) -> Box:
-    """The parameters on which the shapes of the family `primary` or `modes` depend."""
-    return box.without(*FIELD_ONLY, *(() if family == PRIMARY else PRIMARY_ONLY))
 
 
 def small_scale_nodes(first: float, lmax: int) -> Floats:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from cmbhpc.magnetism import FIDUCIAL, check_parameter, parse_modes
+from cmbhpc.magnetism import FIDUCIAL, PRIMARY, check_parameter, parse_modes
 from cmbhpc.settings.base import (
     Count,
     Limit,
@@ -31,10 +31,19 @@ DEFAULT_PARAMETERS: dict[str, Range | float] = {
 
 
 class Templates(Section):
-    primary_rows: Annotated[int, Field(ge=1, le=5000)] = 400
-    mode_rows: Annotated[int, Field(ge=1, le=5000)] = 120
+    primary_rows: Annotated[int, Field(ge=1, le=5000)] | None = None
+    mode_rows: Annotated[int, Field(ge=1, le=5000)] | None = None
     held_out: Count = 12
     max_error: Limit = 0.005
+
+    def rows(self, family: str, varied: int, band_limit: int) -> int:
+        """The defaults reach `max_error` over the paper's box, and double with each parameter."""
+        if not varied:
+            return 1
+        peaks = band_limit > 200
+        if family == PRIMARY:
+            return self.primary_rows or min(5000, (60 if peaks else 45) * 2**varied)
+        return self.mode_rows or min(5000, (35 if peaks else 23) * 2**varied)
 
 
 class Maps(Section):

@@ -15,7 +15,7 @@ from cmbhpc.experiments.binning import Binning, fingerprint, planck_binning
 from cmbhpc.experiments.gaussian import Experiment
 from cmbhpc.experiments.planck import load_experiment
 from cmbhpc.experiments.simulated import simulate_experiment
-from cmbhpc.magnetism import FIELD_ONLY, PRIMARY, parse_modes
+from cmbhpc.magnetism import FIELD_ONLY, PRIMARY, family_box, parse_modes
 from cmbhpc.parameters import FIDUCIAL
 from cmbhpc.runtime.progress import say
 from cmbhpc.runtime.seeds import stream
@@ -156,15 +156,20 @@ class Job:
         recipe = self.chosen(cvae={"checkpoint_seconds", "device"}) | self._noise_recipe()
         return Product("cvae", "train cvae", "models/cvae", recipe, (self.binned,))
 
+    def direct_rows(self, family: str) -> int:
+        varied = len(family_box(self.sky_box, family).names)
+        return self.settings.templates.rows(family, varied, self.settings.maps.band_limit)
+
     def direct_spectra(self, family: str) -> Product:
         """The spectra behind the templates, of the family `primary` or `modes`."""
-        maps, fit = self.settings.maps, self.settings.templates
+        maps = self.settings.maps
+        own = (
+            {"lensed": maps.lensed} if family == PRIMARY else {"normalisation": maps.normalisation}
+        )
         recipe = self.chosen("seed") | {
             "shapes": self.sky_box.without(*FIELD_ONLY).to_json(),
             "band_limit": maps.band_limit,
-            family: {"rows": fit.primary_rows, "lensed": maps.lensed}
-            if family == PRIMARY
-            else {"rows": fit.mode_rows, "normalisation": maps.normalisation},
+            family: own | {"rows": self.direct_rows(family)},
         }
         return Product(family, "generate maps", f"data/{family}", recipe)
 

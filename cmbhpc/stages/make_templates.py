@@ -8,8 +8,8 @@ import numpy as np
 from cmbhpc.arrays import Floats
 from cmbhpc.box import Box
 from cmbhpc.errors import CmbhpcError, InputError
-from cmbhpc.magnetism import FIELD_ONLY, MODES, PRIMARY, UNITS, parse_modes
-from cmbhpc.models.templates import Templates, family_box
+from cmbhpc.magnetism import FIELD_ONLY, MODES, PRIMARY, UNITS, family_box, parse_modes
+from cmbhpc.models.templates import Templates
 from cmbhpc.physics.designs import SpaceFilling
 from cmbhpc.stages.job import Job
 from cmbhpc.stages.shards import generate
@@ -27,17 +27,11 @@ class InaccurateTemplates(CmbhpcError):
     """Skies from these templates would have the wrong spectra."""
 
 
-def _rows(job: Job, family: str) -> int:
-    """One row is enough for shapes that do not vary."""
-    varies = family_box(job.sky_box, family).names
-    return int(getattr(job.settings.templates, _ROW_KEYS[family])) if varies else 1
-
-
 def check_templates(job: Job) -> None:
     for product in job.templates.needs:
         varied = len(family_box(job.sky_box, product.name).names)
         needed = fewest_spectra(varied) + job.settings.templates.held_out
-        if varied and _rows(job, product.name) < needed:
+        if varied and job.direct_rows(product.name) < needed:
             key = _ROW_KEYS[product.name]
             raise InputError(f"templates.{key} must be at least {needed} for {varied} parameters")
 
@@ -66,7 +60,7 @@ def make_templates(job: Job) -> None:
 def _generate_direct(job: Job, product: Product) -> None:
     # Both families take the first points of one sequence, so they hold out the same cosmologies.
     family, shapes = product.name, job.sky_box.without(*FIELD_ONLY)
-    rows, lmax = _rows(job, family), direct_lmax(job.settings.maps.band_limit)
+    rows, lmax = job.direct_rows(family), direct_lmax(job.settings.maps.band_limit)
     design = SpaceFilling("chebyshev", shapes, rows, job.settings.seed, "templates", log=True)
     components = (PRIMARY,) if family == PRIMARY else MODES
     generate(

@@ -11,7 +11,7 @@ loops run over lanes, which the compiler turns into vector instructions.
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numba import njit
@@ -39,9 +39,8 @@ _OPTIONS: dict[str, Any] = {"cache": True, "error_model": "numpy", "fastmath": {
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def _compiled(function: F, inline: str = "never") -> F:
-    compiled: F = njit(inline=inline, **_OPTIONS)(function)
-    return compiled
+def _compiled(function: F, inline: Any = "never") -> F:
+    return cast(F, njit(inline=inline, **_OPTIONS)(function))
 
 
 def _inlined(function: F) -> F:

@@ -15,6 +15,7 @@ def background_parameters(cosmology: Mapping[str, float]) -> Any:
     parameters.set_cosmology(
         **{name: cosmology[name] for name in names}, mnu=0.0, num_massive_neutrinos=0
     )
+    parameters.Reion.timestep_boost = 4.0  # with few baryons, reionisation is early and brief
     return parameters
 
 
