@@ -23,4 +23,7 @@ class LaunchError(CmbhpcError):
 def nearest(word: str, choices: Iterable[str]) -> str:
     """The valid choice that is most like a mistyped word."""
     by_lower_case = {choice.lower(): choice for choice in choices}
-    return by_lower_case[difflib.get_close_matches(word.lower(), by_lower_case, 1, 0.0)[0]]
+    containing = [choice for choice in by_lower_case if len(word) > 3 and word.lower() in choice]
+    return by_lower_case[
+        difflib.get_close_matches(word.lower(), containing or by_lower_case, 1, 0)[0]
+    ]

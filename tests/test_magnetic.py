@@ -179,7 +179,7 @@ def test_the_vector_switch_is_that_of_cambs_ini_file(tmp_path):
         ini, parameters = pathlib.Path(sys.argv[1]), camb.set_params(H0=67, WantVectors=True)
         parameters.WantScalars = parameters.DoLensing = False
         parameters.write_ini(str(ini), validate=False)
-        ini.write_text(ini.read_text().replace("vector_mode = 0", "vector_mode = 1"))
+        ini.write_text(ini.read_text().replace("vector_mode=0", "vector_mode=1"))
         camb.read_ini(str(ini), no_validate=True)
         camb_modes._magnetic_vectors = contextlib.nullcontext
         theirs = cmbhpc.pmf_spectra(B1Mpc=5, modes="v", lmax=100)["compensated_vector"].bb

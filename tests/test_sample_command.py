@@ -1,12 +1,13 @@
 """`cmbhpc sample` and `report` on a small simulated run, in every pool."""
 
 import shutil
+import subprocess
 import sys
 import textwrap
 
 import numpy as np
 import pytest
-from helpers import TINY, cli, execute, launcher, result
+from helpers import ENVIRONMENT, TINY, cli, execute, launcher, result, words
 
 from cmbhpc.store.tensors import load_tensors, save_tensors
 
@@ -39,22 +40,44 @@ def test_a_second_run_repeats_no_work(tiny):
         assert result(tiny, theory) == old
 
 
-@pytest.mark.parametrize("pool", ["serial", "multiprocessing"])
-def test_every_pool_gives_the_same_chain(tiny, pool):
-    under_mpi = samples(tiny), samples(tiny, "camb")
-    shutil.rmtree(tiny / "chains")
-    cli("sample", tiny, f"sample.pool={pool}")
-    assert result(tiny, "emulator")["pool"]["name"] == pool
-    assert np.array_equal(samples(tiny), under_mpi[0])
-    cli(
-        "sample --theory camb",
-        tiny,
-        "sample.camb.max_steps=2",
-        "sample.camb.max_seconds=inf",
-        code=3,
-    )
-    steps = min(2, len(under_mpi[1]))
-    assert np.array_equal(samples(tiny, "camb")[:steps], under_mpi[1][:steps])
+def test_every_pool_gives_the_same_chain(tiny):
+    chains, two_moves = [], ("sample.camb.max_steps=3", "sample.camb.max_seconds=inf")
+    for pool, ranks in (("mpi", 3), ("multiprocessing", 1), ("serial", 1)):
+        shutil.rmtree(tiny / "chains")
+        cli("sample", tiny, f"sample.pool={pool}", ranks=ranks)
+        cli("sample --theory camb", tiny, *two_moves, ranks=ranks, code=3)
+        assert result(tiny, "camb")["pool"]["name"] == pool
+        chains.append((samples(tiny), samples(tiny, "camb")))
+    assert not np.array_equal(chains[0][1][0], chains[0][1][2])
+    for chain in chains[1:]:
+        assert all(map(np.array_equal, chain, chains[0]))
+
+
+def test_a_users_own_files_survive(tiny):
+    own = [tiny / "chains" / name for name in ("emulator_2018.txt", "emulator.covmat", "cvae_a.py")]
+    for path in own:
+        path.write_text("mine")
+    stored = (tiny / "config.toml").read_text().partition("\n")[2]
+    (tiny / "config.toml").write_text("# my notes\n" + stored)
+    cli("sample", tiny, "sample.move=stretch")
+    assert [path.read_text() for path in own] == ["mine"] * 3
+    assert next(tiny.glob("superseded/config-*.toml")).read_text().startswith("# my notes")
+
+
+def test_a_run_keeps_its_own_settings_and_stops_its_stage_when_killed(tiny):
+    shutil.rmtree(tiny / "data/spectra")
+    command = words("run", tiny, *TINY, "sample.move=stretch")
+    with subprocess.Popen(command, env=ENVIRONMENT, stderr=subprocess.PIPE, text=True) as run:
+        lines = iter(run.stderr)
+        next(line for line in lines if line.startswith("spectra:"))
+        (tiny / "config.toml").write_text("seed = 99")
+        next(line for line in lines if line.startswith("cvae (done before)"))
+        next(line for line in lines if "--theory emulator" in line)
+        while not (tiny / "chains/state/emulator").exists():
+            assert run.poll() is None
+        run.terminate()
+        assert "emulator-chain" not in run.stderr.read()  # which ends when the stage has, too
+    assert run.returncode == 130
 
 
 def test_stricter_criteria_continue_the_chain(tiny):
@@ -87,7 +110,8 @@ def test_a_cut_posterior_is_withheld_until_the_bound_is_declared(tiny):
     assert_withheld(tiny, log, "H0 is cut off by the box at 65")
     assert "< 65." in cli("sample", tiny, "sample.bounds.H0=[65, inf]")
     assert not list(tiny.glob("chains/provisional/emulator*"))
-    assert "cvae" not in cli("report", tiny)  # its chain is of another sky
+    assert not [*tiny.glob("chains/cvae*"), *tiny.glob("results/cvae*")]  # of another sky
+    assert "cvae" not in cli("report", tiny)
 
 
 def test_a_wrong_surrogate_is_caught_by_camb(tiny):
@@ -96,6 +120,7 @@ def test_a_wrong_surrogate_is_caught_by_camb(tiny):
     save_tensors(path, arrays | {"basis": arrays["basis"] * 1.005}, facts)
     shutil.rmtree(tiny / "chains")
     assert_withheld(tiny, cli("sample", tiny, code=3), "CAMB")
+    assert "too much to reweight" in cli("sample", tiny, "sample.max_shift=inf")
 
 
 @pytest.mark.parametrize(

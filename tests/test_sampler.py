@@ -80,6 +80,31 @@ def test_an_edge_of_the_box_is_a_cut_but_a_declared_bound_is_a_limit(tmp_path):
     assert found["omk"]["limit"] == pytest.approx(1.96 * COVARIANCE[0, 0] ** 0.5, rel=0.05)
 
 
+@pytest.mark.parametrize(("edge", "cut"), [(4.5, True), (8.0, False)])
+def test_a_limit_needs_room_for_its_tail(edge, cut):
+    samples = np.random.default_rng(0).exponential(size=(50_000, 1))
+    settings = Sample(bounds={"r": (0, np.inf)}, calibration=0)
+    prior = Prior.from_settings(Box({"r": (0, edge)}, {}), settings)
+    assert bool(cut_offs(samples[samples[:, 0] < edge], prior)) == cut
+
+
+@pytest.mark.parametrize(
+    ("bounds", "kind"),
+    [
+        ((-2.6, 2.6), "measured"),
+        ((-1, 9), "upper limit"),
+        ((-9, 1), "lower limit"),
+        ((-1, 1), "bounded"),
+    ],
+)
+def test_only_a_bound_near_the_peak_makes_a_limit(bounds, kind):
+    samples = stats.truncnorm(*bounds).rvs((20_000, 1), random_state=0)
+    prior = Prior.from_settings(
+        Box({"wa": (-9, 9)}, {}), Sample(bounds={"wa": bounds}, calibration=0)
+    )
+    assert constraints(samples, prior)["wa"]["kind"] == kind
+
+
 def test_a_peak_far_outside_the_box_is_a_cut(tmp_path):
     _, _, samples, prior = run(tmp_path / "c", WIDE | {"ns": (1.5, 2.0)})
     assert any("ns is cut off by the box at 1.5" in line for line in cut_offs(samples, prior))

@@ -84,6 +84,7 @@ def test_every_setting_is_documented():
         (("--set", "emulator.lmax=1000"), "the data reach ell = 2508"),
         (("--set", "launch.mpirun=no-such-launcher"), "was not found"),
         (("--planck", "no-such-folder"), "is not a folder"),
+        (("--set", "sample.pool=mpi", "--set", "launch.ranks=1"), "at least two ranks"),
         (("--planck", ""), "is empty"),
         (("--config", "no-such.toml"), "no-such.toml"),
     ],

@@ -98,7 +98,9 @@ def test_the_pixel_window_is_what_averaging_does():
     smoothed, plain = (
         simulate_sky(SPECTRA, nside=16, seed=2, lmax=31, pixel_window=on) for on in (True, False)
     )
-    assert np.std(averaged[0] - smoothed[0]) < 0.25 * np.std(averaged[0] - plain[0])
+    # Pixels differ in shape, which scatters them about the window's mean effect but adds no bias.
+    effect = smoothed[0] - plain[0]
+    assert (averaged[0] - plain[0]) @ effect / (effect @ effect) == pytest.approx(1, abs=0.03)
 
 
 def test_white_noise_has_its_level():
@@ -127,7 +129,7 @@ def test_a_mask_file_is_read_in_either_order(tmp_path, nested):
 
 
 def test_wmaps_mask_is_one_and_its_map_is_not(outside_data):
-    files = sorted(outside_data("wmap").glob("*.fits"), key=lambda path: "mask" in path.name)
+    files = sorted(outside_data("wmap").glob("wmap*.fits"), key=lambda path: "mask" in path.name)
     assert 0.5 < read_mask(files[-1], 32).mean() < 0.9
     with pytest.raises(InputError, match="is not a mask"):
         read_mask(files[0], 32)

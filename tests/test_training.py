@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import sys
+from types import SimpleNamespace
 
 import ddp_steps
 import numpy as np
@@ -15,7 +16,8 @@ from torch import nn
 from torch.distributions import Normal, kl_divergence
 
 import cmbhpc
-from cmbhpc.runtime.ddp import Replicas
+from cmbhpc.runtime.ddp import Replicas, choose_device
+from cmbhpc.runtime.world import World
 from cmbhpc.settings.schema import Cvae
 from cmbhpc.training.batches import Batches
 from cmbhpc.training.loop import Diverged, Position, learning_rate
@@ -87,6 +89,17 @@ def test_the_paper_loss_is_its_equation_3():
     symmetric = (kl_divergence(first, second) + kl_divergence(second, first)) / 2
     penalties = 0.1 * (kl_divergence(first, Normal(0, 1)) + symmetric).sum(dim=1)
     assert (found - penalties).detach().numpy() == pytest.approx(error, rel=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("ids", "expected"), [(["a", "b"], "cuda"), (["a", "a"], "cpu"), (["a", None], "cpu")]
+)
+def test_ranks_never_share_a_gpu(monkeypatch, ids, expected):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(uuid="a"))
+    world = World()
+    world.size, world.from_every_rank = 2, lambda _: ids
+    assert choose_device("auto", world).type == expected
 
 
 def test_the_plateau_schedule():

@@ -1,6 +1,6 @@
 """What samples (rows, names) say, and the reasons not to believe them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,23 +11,38 @@ from cmbhpc.inference.posterior import Prior
 # A Gaussian that is cut 2.65 sigma from its peak has this share within EDGE_WIDTH sigma of the
 # cut. A cut that far out moves the mean by 0.012 sigma and the width by 1.6%.
 EDGE_SHARE, EDGE_WIDTH = 0.004, 0.25
+# A limit lies in the tail, which may be exponential. This keeps it within 1% even then.
+LIMIT_EDGE_SHARE = 0.0004
+# A Gaussian's density at the end of its 95% interval, over its peak's: GetDist's rule for limits.
+LIMIT_DENSITY = 0.146
 LEAST_WEIGHT_SHARE = 0.5
 
 
-def touched_edges(samples: Floats, prior: Prior) -> Array:
-    """Whether the posterior reaches the lower and the upper edge of each parameter, (names, 2)."""
+def _edge_shares(samples: Floats, prior: Prior) -> Floats:
+    """The share of samples near the lower and the upper edge of each parameter, (names, 2)."""
     margin = EDGE_WIDTH * samples.std(axis=0)
     near = (samples < prior.low + margin, samples > prior.high - margin)
-    return np.column_stack([side.mean(axis=0) > EDGE_SHARE for side in near])
+    return np.column_stack([side.mean(axis=0) for side in near])
+
+
+def met_bounds(samples: Floats, prior: Prior) -> Array:
+    """Declared bounds (names, 2) where the posterior is too high for a two-sided interval."""
+    bins = ((samples - samples.min(axis=0)) / (EDGE_WIDTH * samples.std(axis=0))).astype(int)
+    peaks = np.array([np.bincount(column).max() for column in bins.T]) / len(samples)
+    return np.asarray(
+        prior.declared & (_edge_shares(samples, prior) > LIMIT_DENSITY * peaks[:, None])
+    )
 
 
 def cut_offs(samples: Floats, prior: Prior) -> list[str]:
     """Where the box, and not the data or a declared bound, ends the posterior."""
     edges = (prior.low, prior.high)
+    allowed = np.where(met_bounds(samples, prior).any(axis=1), LIMIT_EDGE_SHARE, EDGE_SHARE)
+    cut = (_edge_shares(samples, prior) > allowed[:, None]) & ~prior.declared
     return [
         f"the posterior of {name} is cut off by the box at {edges[side][index]:g}:"
         f" widen parameters.{name}, or declare the edge a prior with sample.bounds.{name}"
-        for index, side in np.argwhere(touched_edges(samples, prior) & ~prior.declared)
+        for index, side in np.argwhere(cut)
         for name in [prior.names[index]]
     ]
 
@@ -38,7 +53,7 @@ def constraints(samples: Floats, prior: Prior) -> dict[str, dict[str, Any]]:
     A posterior that meets a declared bound gives a 95% `limit` on its other side.
     """
     kinds = {(0, 0): "measured", (1, 0): "upper limit", (0, 1): "lower limit", (1, 1): "bounded"}
-    edges = touched_edges(samples, prior).tolist()
+    edges = met_bounds(samples, prior).tolist()
     found = {}
     for index, name in enumerate(prior.names):
         values, kind = samples[:, index], kinds[tuple(edges[index])]
@@ -78,24 +93,33 @@ def check_against(
     weights = np.exp(difference - difference.max())
     weights /= weights.sum()
     shifts = (weights @ points - points.mean(axis=0)) / samples.std(axis=0)
+    share = float(1 / (weights @ weights) / len(weights))
     return {
         "points": count,
         "failures": int(failed.sum()),
         "chi2_scatter": float(2 * difference.std()),
-        "weight_share": float(1 / (weights @ weights) / len(weights)),
-        "shifts": dict(zip(names, shifts.tolist(), strict=True)),
+        "weight_share": share,
+        # A few points that hold all the weight measure no shift.
+        "shifts": dict(zip(names, shifts.tolist(), strict=True))
+        if share >= LEAST_WEIGHT_SHARE
+        else None,
     }
 
 
-def check_problems(check: dict[str, Any], *, max_shift: float) -> list[str]:
-    if max_shift == np.inf:
-        return []
+def describe_check(check: Mapping[str, Any]) -> str:
     if check["failures"]:
-        return [f"CAMB fails at {check['failures']} of {check['points']} points of the posterior"]
+        return f"CAMB fails at {check['failures']} of {check['points']} points of the posterior"
+    if not check["shifts"]:
+        return f"chi^2 differs from CAMB's by {check['chi2_scatter']:.2g} rms, too much to reweight"
     name, shift = max(check["shifts"].items(), key=lambda item: abs(item[1]))
-    advice = "train the surrogate on more spectra, for longer, or on a narrower box"
-    if check["weight_share"] < LEAST_WEIGHT_SHARE:
-        return [f"its chi^2 differs from CAMB's by {check['chi2_scatter']:.2g} rms: {advice}"]
-    if abs(shift) > max_shift:
-        return [f"CAMB would move {name} by {shift:+.2f} sigma (sample.max_shift): {advice}"]
-    return []
+    return (
+        f"reweighted to CAMB at {check['points']} points,"
+        f" the largest shift is {shift:+.3f} sigma ({name})"
+    )
+
+
+def check_problems(check: Mapping[str, Any], *, max_shift: float) -> list[str]:
+    measured = not check["failures"] and check["shifts"]
+    if max_shift == np.inf or (measured and max(map(abs, check["shifts"].values())) <= max_shift):
+        return []
+    return [f"{describe_check(check)}: train on more spectra, for longer, or in a narrower box"]

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from cmbhpc.inference.summary import describe_check
 from cmbhpc.parameters import PARAMETERS
 from cmbhpc.report.speed import Speed
 
@@ -80,13 +81,7 @@ def verdict(result: Result) -> str:
         f" R-hat {found['rhat']:.4f}; best chi^2 {result['best_fit']['chi2']:.1f}"
         f" for {result['best_fit']['bins']} bins"
     )
-    if (check := result["check"]) and "shifts" in check:
-        name, shift = max(check["shifts"].items(), key=lambda item: abs(item[1]))
-        text += (
-            f"; reweighted to CAMB at {check['points']} points, the largest shift is"
-            f" {shift:+.3f} sigma ({name})"
-        )
-    return text
+    return f"{text}; {describe_check(result['check'])}" if result["check"] else text
 
 
 def speed_table(speeds: Sequence[Speed]) -> Table:

@@ -7,8 +7,10 @@ from pathlib import Path
 import matplotlib as mpl
 import numpy as np
 
+from cmbhpc.errors import StoreError
 from cmbhpc.parameters import CALIBRATION, PARAMETERS
 from cmbhpc.store.files import atomically
+from cmbhpc.store.run import CHAIN_NUMBERS
 
 # Fill and dashes tell the contours apart in grey too.
 STYLES = {
@@ -29,9 +31,14 @@ def draw_triangle(
     samples = []
     for root in roots.values():
         # Not loadMCSamples, which caches chains as pickles.
-        rows = np.vstack(
-            [np.loadtxt(file) for file in sorted(root.parent.glob(f"{root.name}_*.txt"))]
-        )
+        files = [
+            file for end in CHAIN_NUMBERS for file in sorted(root.parent.glob(root.name + end))
+        ]
+        if not files:
+            raise StoreError(
+                f"{root}_1.txt is gone: `cmbhpc sample --theory {root.name}` restores it"
+            )
+        rows = np.vstack([np.loadtxt(file) for file in files])
         limits = [line.split() for line in root.with_suffix(".ranges").read_text().splitlines()]
         ranges = {name: (float(low), float(high)) for name, low, high in limits}
         labels = [_label(name) for name in ranges]

@@ -11,6 +11,7 @@ import torch.distributed as dist
 from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
 from cmbhpc.errors import LaunchError
+from cmbhpc.runtime.progress import say
 from cmbhpc.runtime.threads import cap_threads, thread_count, usable_cores
 from cmbhpc.runtime.world import World
 
@@ -29,6 +30,11 @@ class TorchWorld(World):
         box = [value]
         dist.broadcast_object_list(box)
         return box[0]
+
+    def from_every_rank(self, value: Any) -> list[Any]:
+        values = [None] * self.size
+        dist.all_gather_object(values, value)
+        return values
 
 
 class Replicas:
@@ -57,18 +63,22 @@ class Replicas:
 
 
 def choose_device(wanted: str, world: World) -> torch.device:
+    """A GPU if every rank can have its own, which NCCL needs.
+
+    GPUs are told apart by their ids, since srun may show each rank another one as number 0.
+    """
     gpus = 0 if wanted == "cpu" else torch.cuda.device_count()
-    if not gpus:
-        if wanted == "cuda":
-            raise LaunchError("the device is set to cuda, but torch finds no GPU")
-        return torch.device("cpu")
-    # srun --gpus-per-task shows each rank its own GPU alone.
-    if world.local_size > gpus and (isinstance(world, TorchWorld) or gpus > 1):
-        raise LaunchError(
-            f"{world.local_size} ranks on this node, but {gpus} GPUs: start one rank a GPU,"
-            " or set the device to cpu"
-        )
-    return torch.device("cuda", world.local_rank % gpus)
+    index = world.local_rank % max(gpus, 1)
+    mine = str(torch.cuda.get_device_properties(index).uuid) if gpus else None
+    found = set(world.from_every_rank(mine)) - {None}
+    if len(found) == world.size:
+        return torch.device("cuda", index)
+    shortage = f"{world.size} ranks have {len(found)} GPUs between them"
+    if wanted == "cuda":
+        raise LaunchError(f"the device is set to cuda, but {shortage}: start one rank a GPU")
+    if found and world.is_root:
+        say(f"{shortage}, so training runs on the CPUs; start one rank a GPU to use them")
+    return torch.device("cpu")
 
 
 @contextmanager

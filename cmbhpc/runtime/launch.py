@@ -3,6 +3,7 @@
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -61,6 +62,7 @@ def run_command(
     threads = min(thread_count(), max(1, len(usable_cores()) // ranks))
     environment |= dict.fromkeys(THREAD_VARIABLES, str(threads))
     command = [*launcher, "-m", "cmbhpc", *arguments]
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # or the stage would live on
     output = subprocess.DEVNULL if mute else None
     with subprocess.Popen(
         command, env=environment, stdin=subprocess.DEVNULL, stdout=output

@@ -38,6 +38,9 @@ class MpiWorld(World):
         self.wait_for_all()
         return self.comm.bcast(value)
 
+    def from_every_rank(self, value: Any) -> list[Any]:
+        return self.comm.allgather(value)
+
     def wait_for_all(self) -> None:
         """A barrier that sleeps: MPI's own spins, and takes a core from the rank that works."""
         request = self.comm.Ibarrier()

@@ -67,10 +67,10 @@ class Workers:
         return pending.get()
 
 
-def pool_name(wanted: str, world: World, cores: int) -> str:
-    if world.size > 1:
+def pool_name(wanted: str, ranks: int, cores: int) -> str:
+    if ranks > 1:
         if wanted not in ("auto", "mpi"):
-            raise LaunchError(f"sample.pool = {wanted} is for one process, not {world.size} ranks")
+            raise LaunchError(f"sample.pool = {wanted} is for one process, not {ranks} ranks")
         return "mpi"
     if wanted == "mpi":
         raise LaunchError("sample.pool = mpi needs at least two ranks: start it with mpirun")

@@ -24,6 +24,10 @@ class World:
         """Rank 0's value, on every rank."""
         return value
 
+    def from_every_rank(self, value: Any) -> list[Any]:
+        """Each rank's value, on every rank."""
+        return [value]
+
     def on_root(self, action: Callable[[], T]) -> T:
         """Run `action` on rank 0 while the others wait, and give every rank its result."""
         result: T = self.broadcast(action() if self.is_root else None)

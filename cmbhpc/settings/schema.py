@@ -138,7 +138,7 @@ class Data(Section):
 
 
 class Chain(Section):
-    ensembles: Annotated[int, Field(ge=2, le=1024)] = 2
+    ensembles: Annotated[int, Field(ge=2, le=999)] = 2
     walkers: Annotated[int, Field(ge=4, le=4096)] = 256
     min_ess: Positive = 2000.0
     max_steps: Count = 20_000

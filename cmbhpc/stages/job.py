@@ -24,8 +24,9 @@ from cmbhpc.settings.base import fixed_of, ranges_of
 from cmbhpc.settings.layers import to_toml
 from cmbhpc.settings.schema import Settings
 from cmbhpc.spectra import Spectra
-from cmbhpc.store.files import file_checksum, write_text
-from cmbhpc.store.run import CONFIG, Product, RunFolder
+from cmbhpc.stages.commands import THEORIES
+from cmbhpc.store.files import file_checksum
+from cmbhpc.store.run import CHAIN_NUMBERS, Product, RunFolder
 from cmbhpc.store.tensors import load_tensors, save_tensors
 
 REPORT_FILES = ("results/report.json", "results/triangle.p[nd][gf]")
@@ -53,7 +54,16 @@ class Job:
 
     def remember_settings(self) -> None:
         """Later commands on this folder start from these settings."""
-        write_text(self.run.path / CONFIG, to_toml(self.settings))
+        self.run.write_config(to_toml(self.settings))
+
+    def retire_outdated_results(self, keep: str = "") -> None:
+        """Chains of other data or priors must not lie beside new ones. On rank 0 only.
+
+        `keep` names a chain whose lock this process holds, and would lose by taking it again.
+        """
+        for theory in THEORIES:
+            if theory != keep and self.run.retire(self.chain(theory)):
+                self.run.remove(REPORT_FILES)
 
     @contextmanager
     def producing(self, product: Product) -> Iterator[Path]:
@@ -199,9 +209,8 @@ class Job:
             "band_powers": fingerprint(self.planck.data) if self.planck else "simulated",
         }
         needs = {"emulator": (self.emulator,), "cvae": (self.cvae,), "camb": ()}[theory]
-        exports = (
-            *(f"chains/{where}{theory}[._]*" for where in ("", "provisional/")),
-            f"results/{theory}.json",
-        )
+        endings = (*CHAIN_NUMBERS, ".paramnames", ".ranges")
+        roots = (f"chains/{theory}", f"chains/provisional/{theory}")
+        exports = (*(root + end for root in roots for end in endings), f"results/{theory}.json")
         command, folder = f"sample --theory {theory}", f"chains/state/{theory}"
         return Product(f"{theory}-chain", command, folder, recipe, needs, exports)

@@ -26,12 +26,10 @@ def report(job: Job) -> None:
         if job.is_done(job.chain(theory)) and (folder / f"{theory}.json").is_file()
     }
     accuracy, speeds = _accuracy(job), compare_speeds(results)
+    job.run.remove(REPORT_FILES)
     if not (results or accuracy):
         show(f"{job.run.path} has nothing to report with these settings: see `cmbhpc status`")
         return
-    for pattern in REPORT_FILES:
-        for outdated in job.run.path.glob(pattern):
-            outdated.unlink()
     write_json(folder / "report.json", {"accuracy": accuracy, "speed": [*map(asdict, speeds)]})
     if accuracy:
         show(accuracy_table(accuracy))

@@ -41,11 +41,12 @@ def check_sampling(job: Job, theory: str) -> None:
 def sample(job: Job, theory: str) -> int:
     check_sampling(job, theory)
     chosen, product, cores = job.settings.sample, job.chain(theory), len(usable_cores())
-    pool = pool_name(chosen.pool, job.world, cores)
+    pool = pool_name(chosen.pool, job.world.size, cores)
     if pool == "multiprocessing" or theory != "camb":
         cap_threads(1)  # threads only slow a surrogate, and OpenMP's do not survive a fork
     processes = min(cores, max(chosen.chain(theory).walkers // 2, chosen.chain(theory).ensembles))
     with job.producing(product) as folder:
+        job.world.on_root(lambda: job.retire_outdated_results(keep=theory))
         posteriors = _posteriors(job, theory)
         with open_pool(pool, job.world, posteriors, processes=min(processes, 64)) as workers:
             if workers is None:
@@ -119,9 +120,8 @@ def _export(
 ) -> None:
     """A chain that is no result goes where nobody will take it for one."""
     theory, root = result["theory"], job.run.path
-    for pattern in (*job.chain(theory).exports, *REPORT_FILES):
-        for outdated in root.glob(pattern):
-            outdated.unlink(missing_ok=True)
+    job.run.remove((*job.chain(theory).exports, *REPORT_FILES))
+    title = f"{result['data']} ({', '.join(result['spectra']).upper()}); theory: {theory}"
     folder = root / "chains" / ("" if result["accepted"] else "provisional")
-    write_getdist(folder / theory, chain, diagnosis, prior)
+    write_getdist(folder / theory, chain, diagnosis, prior, title=title)
     write_json(root / "results" / f"{theory}.json", result)

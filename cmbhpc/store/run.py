@@ -8,8 +8,8 @@ import errno
 import fcntl
 import json
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -18,11 +18,25 @@ from typing import Any
 from cmbhpc import __version__
 from cmbhpc.errors import StoreError
 from cmbhpc.runtime.progress import say
-from cmbhpc.store.files import PARTIAL, check_format, json_checksum, read_json, write_json
+from cmbhpc.store.files import (
+    PARTIAL,
+    check_format,
+    json_checksum,
+    read_json,
+    write_json,
+    write_text,
+)
 
 FORMAT_VERSION = 1
 RECORD = "stage.json"
 CONFIG = "config.toml"
+CONFIG_MARK = "# The settings of this run folder. Each cmbhpc command rewrites this file.\n"
+# Exactly the endings of GetDist's numbered files, so that a user's own files match none.
+CHAIN_NUMBERS = ("_[1-9].txt", "_[1-9][0-9].txt", "_[1-9][0-9][0-9].txt")
+
+
+class BusyError(StoreError):
+    """Another job holds the lock."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +96,21 @@ class RunFolder:
     def folder(self, product: Product) -> Path:
         return self.path / product.folder
 
+    def write_config(self, text: str) -> None:
+        path = self.path / CONFIG
+        if path.exists() and not path.read_bytes().startswith(CONFIG_MARK.encode()):
+            kept = self.path / "superseded" / f"config-{secrets.token_hex(6)}.toml"
+            kept.parent.mkdir(exist_ok=True)
+            path.replace(kept)
+            say(f"{path} was not written by cmbhpc: moved to {kept}")
+        write_text(path, CONFIG_MARK + text)
+
+    def remove(self, patterns: Iterable[str]) -> None:
+        """For files that are about to be derived again."""
+        for pattern in patterns:
+            for path in self.path.glob(pattern):
+                path.unlink(missing_ok=True)
+
     def record(self, product: Product) -> dict[str, Any]:
         """The stage's record, whatever its settings; empty if the stage never started."""
         path = self.folder(product) / RECORD
@@ -123,13 +152,20 @@ class RunFolder:
         identity = {"settings": product.recipe, "inputs": inputs}
         folder = self.folder(product)
         with self._lock(product):
-            if (record := self.record(product)) and (why := self.mismatch(product)):
-                self._set_aside(product, {key: record[key] for key in identity}, why)
+            self._set_aside_if_outdated(product)
             if not self.record(product):
                 self._start(product, identity)
             for leftover in folder.rglob(f".*{PARTIAL}"):
                 leftover.unlink()
             yield folder
+
+    def retire(self, product: Product) -> bool:
+        """Set aside an output of other settings, unless a job is writing it. Say if it moved."""
+        if not self.record(product):
+            return False
+        with suppress(BusyError), self._lock(product):
+            return self._set_aside_if_outdated(product)
+        return False
 
     def finish(self, product: Product, checksum: str, summary: str) -> None:
         """Mark the product as whole. Stages that read it record `checksum` as their input."""
@@ -139,13 +175,16 @@ class RunFolder:
     def _shelf(self, product: Product, identity: dict[str, Any]) -> Path:
         return self.path / "superseded" / f"{product.name}-{json_checksum(identity)[:12]}"
 
-    def _set_aside(self, product: Product, identity: dict[str, Any], why: str) -> None:
-        shelf = self._shelf(product, identity)
+    def _set_aside_if_outdated(self, product: Product) -> bool:
+        if not ((record := self.record(product)) and (why := self.mismatch(product))):
+            return False
+        shelf = self._shelf(product, {key: record[key] for key in ("settings", "inputs")})
         if (shelf / product.folder).exists():
             shelf = shelf.with_name(f"{shelf.name}-{secrets.token_hex(3)}")
         say(f"{product.folder} is {why}: moved to {shelf}")
         # The record goes last, so a job killed in between finishes the move next time.
         _move(self.path, shelf, [*product.exports, product.folder])
+        return True
 
     def _start(self, product: Product, identity: dict[str, Any]) -> None:
         folder, shelf = self.folder(product), self._shelf(product, identity)
@@ -169,7 +208,7 @@ class RunFolder:
                 fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except OSError as error:
                 if error.errno in (errno.EACCES, errno.EAGAIN):
-                    raise StoreError(f"another job is writing {self.folder(product)}") from None
+                    raise BusyError(f"another job is writing {self.folder(product)}") from None
                 say(f"this file system has no locks: run one job at a time on {self.path}")
             yield
 
