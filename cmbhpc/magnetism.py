@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
+from numbers import Real
 
 from cmbhpc.box import Box
 from cmbhpc.errors import InputError, nearest
@@ -35,6 +36,8 @@ UNITS = dict.fromkeys(FIDUCIAL, "") | {"B1Mpc": "nG", "H0": "km/s/Mpc"}
 def check_parameter(name: str, value: float) -> None:
     check_name(name, _PARAMETERS)
     _, low, high = _PARAMETERS[name]
+    if not isinstance(value, Real):
+        raise InputError(f"{name} must be one number, not {value!r}")
     if name == "nB" and not low < value < high:
         raise InputError(
             f"nB = {value:g} must lie between -3 and -1.5: below, the field's energy diverges on"

@@ -56,6 +56,24 @@ def test_templates_match_the_direct_total_at_a_fresh_point(original, field):
         templates.spectra(point | {"omch2": 0.2})
 
 
+def test_templates_follow_moving_peaks(tmp_path):
+    """Across the paper's range of omch2, the peaks move by a quarter."""
+    fixed = {"ombh2": 0.02, "As": 3e-9}
+    settings = [f"maps.parameters.{name}={value}" for name, value in fixed.items()]
+    settings += ["templates.mode_rows=20", "templates.primary_rows=24", "templates.held_out=2"]
+    settings += ["maps.lmax=1300", "maps.nside=2", "maps.cosmologies=1", "maps.external=0"]
+    cli("generate maps", tmp_path, *settings, ranks=2)
+    point = {"omch2": 0.071, "B1Mpc": 6.0, "beta": 19.0}
+    found = cmbhpc.load(tmp_path / "models/templates").spectra(point)
+    direct = cmbhpc.sky_spectra(fixed | point, lmax=1300)
+    assert relative_error(found.table(), direct.table()).max() < 0.005
+
+
+def test_no_stored_patch_is_wholly_masked(out):
+    cli("generate maps", out, "maps.patches=1", "maps.galactic_cut=25")
+    assert skies(out)["maps"][:].any(axis=(1, 2)).all()
+
+
 def test_stored_skies_have_the_spectra_of_their_labels(original):
     rows, templates = skies(original[0]), cmbhpc.load(original[0] / "models/templates")
     spectra = [
@@ -124,6 +142,8 @@ def test_an_observed_sky_exports_with_its_mask_and_header(original, out, tmp_pat
     assert not rows["maps"][1][:, ~seen].any()
     assert exported[1, seen].std() < 0.9 * skies(original[0])["maps"][1, 1][seen].std()
     assert (header["POLCCONV"], header["TUNIT2"], header["FWHM"]) == ("COSMO", "uK_CMB", 120)
+    assert (header["NOISE_I"], header["MASKED"]) == (30, True)
+    assert header["MODES"].startswith("primary passive_scalar")
     assert header["B1MPC"] == pytest.approx(rows["B1Mpc"][1])
     assert "exists already" in export(out, 1, file, code=2)
     assert "has no sky 99" in export(out, 99, tmp_path / "other.fits", code=2)

@@ -189,10 +189,23 @@ def test_the_vector_switch_is_that_of_cambs_ini_file(tmp_path):
 
 
 def test_a_blue_field_converges():
-    blue = {"B1Mpc": 1.0, "nB": -1.55, "lmax": 300, "H0": 75.0, "tau": 0.08}
+    blue = {"B1Mpc": 1.0, "nB": -1.55, "lmax": 1000, "H0": 75.0, "tau": 0.08}
     finer = cmbhpc.pmf_spectra(**blue, accuracy=1.6)
     for mode, spectra in cmbhpc.pmf_spectra(**blue).items():
         assert relative_error(spectra.table(), finer[mode].table())[:, 28:].max() < 0.03, mode
+
+
+@pytest.mark.parametrize(
+    "corner",
+    [
+        {"ombh2": 0.005, "omch2": 0.5, "tau": 0.15, "H0": 90.0, "YHe": 0.3, "nnu": 5.0},
+        {"ombh2": 0.005, "omch2": 0.5, "tau": 0.15, "H0": 50.0},
+        {"ombh2": 0.05, "omch2": 0.05, "tau": 0.01, "H0": 50.0, "YHe": 0.2, "nnu": 2.0},
+    ],
+)
+def test_the_earliest_and_the_latest_reionisation(corner):
+    total = cmbhpc.sky_spectra(corner | {"B1Mpc": 5.0}, lmax=100)
+    assert np.all(total.te**2 < total.tt * total.ee)
 
 
 def test_the_two_normalisations_and_the_scalings():
@@ -229,6 +242,8 @@ def test_the_papers_sets():
         ({"normalisation": "zucca"}, "derived"),
         ({"H0": 0.67}, "H0 = 0.67 is outside"),
         ({"B1Mpc": float("nan")}, "B1Mpc = nan"),
+        ({"B1Mpc": [1, 2]}, "one number"),
+        ({"modes": "prim"}, "sky_spectra"),
         ({"B1Mpc": -1}, "B1Mpc"),
         ({"lmax": 10**6}, "lmax"),
         ({"modes": "vector"}, "did you mean 'compensated_vector'"),

@@ -128,11 +128,22 @@ def test_a_mask_file_is_read_in_either_order(tmp_path, nested):
     assert np.array_equal(read_mask(tmp_path / "m.fits", 8), mask.reshape(-1, 4).min(axis=1))
 
 
+def test_an_ambiguous_mask_file_is_refused(tmp_path):
+    masks = [galactic_mask(8, cut) for cut in (50, 10)]
+    hp.write_map(tmp_path / "two.fits", masks, nest=True, column_names=["GAL020", "GAL080"])
+    with pytest.raises(InputError, match=r"mask_column .* GAL020, GAL080"):
+        read_mask(tmp_path / "two.fits", 8)
+    assert np.array_equal(read_mask(tmp_path / "two.fits", 8, "gal080"), masks[1])
+    hp.write_map(tmp_path / "celestial.fits", masks[0], coord="C")
+    with pytest.raises(InputError, match="COORDSYS = C"):
+        read_mask(tmp_path / "celestial.fits", 8)
+
+
 def test_wmaps_mask_is_one_and_its_map_is_not(outside_data):
     files = sorted(outside_data("wmap").glob("wmap*.fits"), key=lambda path: "mask" in path.name)
     assert 0.5 < read_mask(files[-1], 32).mean() < 0.9
     with pytest.raises(InputError, match="is not a mask"):
-        read_mask(files[0], 32)
+        read_mask(files[0], 32, "I_STOKES")
 
 
 @pytest.mark.parametrize(
@@ -143,6 +154,9 @@ def test_wmaps_mask_is_one_and_its_map_is_not(outside_data):
         ({"lmax": 800}, "every ell from 2 to 800"),
         ({"noise": -1.0}, "not negative"),
         ({"mask": np.ones(12)}, "768 weights"),
+        ({"nside": 8.0}, "power of two"),
+        ({"seed": -1}, "seed"),
+        ({"patches": 3}, "a list"),
         ({"patches": [48]}, "0 to 47"),
         ({"spectra": Spectra(ELL, SPECTRA.tt, 2 * SPECTRA.te, SPECTRA.ee)}, "no covariance"),
     ],

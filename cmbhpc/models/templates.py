@@ -100,6 +100,10 @@ class Templates:
         return dict(self.domain.ranges)
 
     @property
+    def largest_error(self) -> float:
+        return float(np.max([self.error[kind] for kind in ("tt", "te", "ee", "bb")]))
+
+    @property
     def components(self) -> tuple[str, ...]:
         return tuple(name for family in self.families.values() for name in family.components)
 

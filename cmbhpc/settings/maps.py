@@ -33,7 +33,7 @@ DEFAULT_PARAMETERS: dict[str, Range | float] = {
 class Templates(Section):
     primary_rows: Annotated[int, Field(ge=1, le=5000)] | None = None
     mode_rows: Annotated[int, Field(ge=1, le=5000)] | None = None
-    held_out: Count = 12
+    held_out: Annotated[int, Field(ge=2)] = 12
     max_error: Limit = 0.005
 
     def rows(self, family: str, varied: int, band_limit: int) -> int:
@@ -58,6 +58,7 @@ class Maps(Section):
     pixel_window: bool = False
     noise: NonNegative | tuple[NonNegative, NonNegative] = 0.0
     mask: str = ""
+    mask_column: str = ""
     galactic_cut: Annotated[float, Field(ge=0, lt=90)] = 0.0
     patches: Annotated[int, Field(ge=0, le=48)] = 0
 

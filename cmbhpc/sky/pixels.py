@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from numbers import Integral
 
 import numpy as np
 from ducc0.healpix import Healpix_Base
@@ -14,8 +15,8 @@ MAX_NSIDE = 2048
 
 
 def check_nside(nside: int) -> None:
-    if nside not in [2**order for order in range(MAX_NSIDE.bit_length())]:
-        raise InputError(f"nside must be a power of two up to {MAX_NSIDE}, not {nside}")
+    if not (isinstance(nside, Integral) and 1 <= nside <= MAX_NSIDE and nside & (nside - 1) == 0):
+        raise InputError(f"nside must be a power of two up to {MAX_NSIDE}, not {nside!r}")
 
 
 def patch_slice(nside: int, patch: int) -> slice:
@@ -29,14 +30,19 @@ def _patch_rings() -> Ints:
     return np.asarray((in_ring_order + 4) // 8 + 1)
 
 
-def choose_patches(count: int, rng: np.random.Generator) -> Ints:
+def visible_patches(mask: Floats | None) -> Ints:
+    """The patches that the mask does not hide entirely."""
+    return np.arange(PATCHES) if mask is None else np.flatnonzero(mask.reshape(PATCHES, -1).any(1))
+
+
+def choose_patches(count: int, rng: np.random.Generator, among: Ints | None = None) -> Ints:
     """Random patches, at as few distances from the equator as can hold them.
 
     Rings are synthesised whole, and together with their mirror images, so such a choice is the
-    quickest. Up to 8 patches, each of the 48 is equally likely.
+    quickest. Up to 8 patches, and without a mask, each of the 48 is equally likely.
     """
     band = np.abs(_patch_rings() - 4)
-    shuffled = rng.permutation(PATCHES)
+    shuffled = rng.permutation(np.arange(PATCHES) if among is None else among)
     first_seen = np.array([np.argmax(band[shuffled] == each) for each in band[shuffled]])
     return np.sort(shuffled[np.argsort(first_seen, kind="stable")][:count])
 

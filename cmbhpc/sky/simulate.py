@@ -1,11 +1,12 @@
 """A Gaussian sky as an instrument sees it."""
 
 from collections.abc import Sequence
+from numbers import Integral
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cmbhpc.arrays import Floats
+from cmbhpc.arrays import Array, Floats
 from cmbhpc.errors import InputError
 from cmbhpc.sky import windows
 from cmbhpc.sky.harmonics import covariance_root, draw_alm, synthesise
@@ -44,13 +45,15 @@ def simulate_sky(
     """
     check_nside(nside)
     lmax = min(3 * nside - 1, int(spectra.ell[-1])) if lmax is None else lmax
-    levels = np.array([noise, 2**0.5 * noise] if isinstance(noise, int | float) else noise, float)
-    if levels.shape != (2,) or not all(0 <= value < np.inf for value in (beam, *levels)):
-        raise InputError("beam must be one number and noise one or two, finite and not negative")
-    if lmax < 2:
-        raise InputError(f"lmax must be at least 2, not {lmax}")
-    if patches is not None and not (nside > 1 and len(patches) and {*patches} <= {*range(PATCHES)}):
-        raise InputError(f"patches are numbers from 0 to {PATCHES - 1}, and need nside 2 or more")
+    levels = noise_levels(noise)
+    if not (np.ndim(beam) == 0 and 0 <= beam < np.inf):
+        raise InputError(f"beam must be one width in arcmin, finite and not negative, not {beam!r}")
+    if not (isinstance(lmax, Integral) and lmax >= 2):
+        raise InputError(f"lmax must be a whole number from 2, not {lmax!r}")
+    if not (isinstance(seed, np.random.SeedSequence) or (isinstance(seed, Integral) and seed >= 0)):
+        raise InputError(f"seed must be a whole number from 0, or a SeedSequence, not {seed!r}")
+    if patches is not None:
+        _check_patches(np.asarray(patches), nside)
     weights = None if mask is None else _checked_mask(mask, nside)
 
     window = windows.gaussian_beam(beam, lmax)
@@ -70,6 +73,20 @@ def simulate_sky(
         if weights is not None:
             part *= weights[whole[patch]]
     return sky if patches is None else parts
+
+
+def noise_levels(noise: ArrayLike) -> Floats:
+    """The levels of (I, Q and U), from one number or two."""
+    levels = np.asarray(noise, dtype=float)
+    if levels.shape not in ((), (2,)) or not np.all(np.isfinite(levels) & (levels >= 0)):
+        raise InputError(f"noise must be one number or two, finite and not negative, not {noise!r}")
+    return levels if levels.ndim else levels * np.array([1, 2**0.5])
+
+
+def _check_patches(patches: Array, nside: int) -> None:
+    listed = patches.ndim == 1 and patches.dtype.kind in "iu" and len(patches) > 0
+    if not (listed and nside > 1 and patches.min() >= 0 and patches.max() < PATCHES):
+        raise InputError(f"patches are a list of numbers from 0 to {PATCHES - 1}, for nside >= 2")
 
 
 def _stream(seed: int | np.random.SeedSequence, number: int) -> np.random.Generator:

@@ -9,6 +9,7 @@ from cmbhpc.box import Box
 from cmbhpc.errors import InputError
 from cmbhpc.sky.fits import write_sky
 from cmbhpc.sky.pixels import patch_slice
+from cmbhpc.sky.simulate import noise_levels
 from cmbhpc.store.dataset import open_dataset
 
 
@@ -16,6 +17,8 @@ def export_sky(folder: Path, sky: int, target: Path) -> None:
     """Pixels that were masked, or are in no stored patch, become UNSEEN."""
     if target.exists():
         raise InputError(f"{target} exists already: remove it, or name another file")
+    if target.suffix == ".gz":
+        raise InputError(f"export writes plain FITS: name it {target.stem}, and gzip it afterwards")
     dataset = open_dataset(folder)
     numbers = dataset["sky"][:]
     rows = np.flatnonzero(numbers == sky)
@@ -33,12 +36,20 @@ def export_sky(folder: Path, sky: int, target: Path) -> None:
 
     box, chosen = Box.from_json(manifest["box"]), manifest["settings"]["maps"]
     cosmology = box.fixed | {name: float(dataset[name][first]) for name in box.names}
+    noise = noise_levels(chosen["noise"]).tolist()
     header = {
         "CREATOR": f"cmbhpc {__version__}",
         "SKY": sky,
         "SPLIT": manifest["splits"][dataset["split"][first]],
         "FWHM": chosen["beam"],
         "PIXWIN": chosen["pixel_window"],
+        "NOISE_I": noise[0],
+        "NOISE_P": noise[1],
+        "MASKED": "mask" in dataset,
+        "BANDLIM": manifest["settings"]["band_limit"],
+        "MODES": " ".join(manifest["settings"]["total"]),
+        "LENSED": chosen["lensed"],
+        "PMFNORM": chosen["normalisation"],
         **{name.upper(): value for name, value in cosmology.items()},
     }
     write_sky(target, pixels, header)

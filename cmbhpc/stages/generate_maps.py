@@ -11,13 +11,12 @@ from threadpoolctl import threadpool_limits
 from cmbhpc.arrays import Array, Floats
 from cmbhpc.box import Box
 from cmbhpc.errors import InputError
-from cmbhpc.loading import load_templates
 from cmbhpc.magnetism import UNITS
 from cmbhpc.models.templates import Templates
 from cmbhpc.physics.designs import SpaceFilling
 from cmbhpc.runtime.seeds import seed_sequence, stream
 from cmbhpc.settings.maps import Maps
-from cmbhpc.sky.pixels import PATCHES, choose_patches, galactic_mask
+from cmbhpc.sky.pixels import PATCHES, choose_patches, galactic_mask, visible_patches
 from cmbhpc.sky.simulate import simulate_sky
 from cmbhpc.stages.job import Job
 from cmbhpc.stages.make_templates import check_templates, make_templates
@@ -81,18 +80,19 @@ def check_maps(job: Job) -> Floats | None:
     if chosen.mask:
         from cmbhpc.sky.fits import read_mask
 
-        mask *= read_mask(Path(chosen.mask), chosen.nside)
-    if not mask.any():
-        raise InputError(f"the mask leaves no pixel at nside {chosen.nside}")
+        mask *= read_mask(Path(chosen.mask), chosen.nside, chosen.mask_column)
+    if (visible := len(visible_patches(mask))) < max(chosen.patches, 1):
+        raise InputError(
+            f"at nside {chosen.nside} the mask leaves pixels in only {visible} patches"
+        )
+    job.say(f"the mask keeps {mask.mean():.1%} of the sky")
     return mask
 
 
 def generate_maps(job: Job) -> None:
     chosen, mask = job.settings.maps, check_maps(job)
     plan = Plan.of(chosen, job.sky_box, job.settings.seed)
-    make_templates(job)
-    job.world.on_root(lambda: job.run.require(job.templates))
-    templates = load_templates(job.run.folder(job.templates))
+    templates = make_templates(job)
     # Enough shards to keep every rank busy, but none so large that memory or a kill would hurt.
     automatic = max(1, min(plan.skies // 40, SHARD_BYTES // plan.sky_bytes, 500))
     generate(
@@ -117,7 +117,7 @@ def generate_maps(job: Job) -> None:
 
 
 def _skies(plan: Plan, templates: Templates, mask: Floats | None, start: int, stop: int) -> Rows:
-    chosen = plan.chosen
+    chosen, visible = plan.chosen, visible_patches(mask)
     maps: list[Floats] = []
     rows: list[dict[str, float]] = []
     failures: list[dict[str, Any]] = []
@@ -126,7 +126,11 @@ def _skies(plan: Plan, templates: Templates, mask: Floats | None, start: int, st
         design, row = plan.source(labels["cosmology"])
         point = dict(zip(design.box.names, design.points(row, row + 1)[0].tolist(), strict=True))
         key = (design.seed, f"{design.purpose} sky", row, labels["realisation"])
-        patches = choose_patches(chosen.patches, stream(*key)).tolist() if chosen.patches else None
+        patches = (
+            choose_patches(chosen.patches, stream(*key), visible).tolist()
+            if chosen.patches
+            else None
+        )
         with threadpool_limits(1, "blas"):  # the last bit of a BLAS sum can depend on the threads
             spectra = templates.spectra(point)
         pixels = simulate_sky(

@@ -177,9 +177,11 @@ class Job:
             {"lensed": maps.lensed} if family == PRIMARY else {"normalisation": maps.normalisation}
         )
         recipe = self.chosen("seed") | {
-            "shapes": self.sky_box.without(*FIELD_ONLY).to_json(),
+            "varied": self.sky_box.without(*FIELD_ONLY).names,
             "band_limit": maps.band_limit,
-            family: own | {"rows": self.direct_rows(family)},
+            family: own
+            | {"rows": self.direct_rows(family)}
+            | family_box(self.sky_box, family).to_json(),
         }
         return Product(family, "generate maps", f"data/{family}", recipe)
 
@@ -187,7 +189,8 @@ class Job:
     def templates(self) -> Product:
         modes = parse_modes(self.settings.maps.modes)
         families = [PRIMARY] * (PRIMARY in modes) + ["modes"] * (modes != (PRIMARY,))
-        recipe = self.chosen("templates") | {"sky": self.sky_box.to_json(), "total": modes}
+        recipe = self.chosen(templates={"max_error", "primary_rows", "mode_rows"})
+        recipe |= {"sky": self.sky_box.to_json(), "total": modes}
         needs = tuple(map(self.direct_spectra, families))
         return Product("templates", "generate maps", "models/templates", recipe, needs)
 

@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 from cmbhpc.arrays import Floats
 from cmbhpc.box import Box
 from cmbhpc.errors import CmbhpcError, InputError
+from cmbhpc.loading import load_templates
 from cmbhpc.magnetism import FIELD_ONLY, MODES, PRIMARY, UNITS, family_box, parse_modes
 from cmbhpc.models.templates import Templates
 from cmbhpc.physics.designs import SpaceFilling
@@ -36,25 +38,28 @@ def check_templates(job: Job) -> None:
             raise InputError(f"templates.{key} must be at least {needed} for {varied} parameters")
 
 
-def make_templates(job: Job) -> None:
-    if job.skips(job.templates, MODEL_FILE):
-        return
-    for product in job.templates.needs:
-        _generate_direct(job, product)
-    with job.producing(job.templates) as folder:
-        if not job.world.is_root:
-            return
-        templates = _fit(job)
-        worst = max(templates.error[kind] for kind in ("tt", "te", "ee", "bb"))
-        if not worst <= job.settings.templates.max_error:
-            raise InaccurateTemplates(
-                f"the templates are off by up to {worst:.2%} on held-out spectra, more than"
-                " templates.max_error: raise templates.primary_rows and templates.mode_rows,"
-                " or narrow maps.parameters"
-            )
-        checksum = save_tensors(folder / MODEL_FILE, *templates.to_stored())
-        count = templates.error["spectra"]
-        job.finish(job.templates, checksum, f"within {worst:.2%} of {count} held-out spectra")
+def make_templates(job: Job) -> Templates:
+    """On every rank: templates that meet `templates.max_error`, made now or before."""
+    if not job.skips(job.templates, MODEL_FILE):
+        for product in job.templates.needs:
+            _generate_direct(job, product)
+        with job.producing(job.templates) as folder:
+            job.world.on_root(lambda: _store(job, _fit(job), folder))
+    templates = load_templates(job.run.folder(job.templates))
+    if not templates.largest_error <= job.settings.templates.max_error:
+        raise InaccurateTemplates(
+            f"the templates are off by up to {templates.largest_error:.2%} on held-out spectra,"
+            " more than templates.max_error: raise templates.primary_rows and"
+            " templates.mode_rows, or narrow maps.parameters"
+        )
+    return templates
+
+
+def _store(job: Job, templates: Templates, folder: Path) -> None:
+    checksum = save_tensors(folder / MODEL_FILE, *templates.to_stored())
+    count = templates.error["spectra"]
+    source = f"{count} held-out spectra" if count > 1 else "the one direct spectrum"
+    job.finish(job.templates, checksum, f"within {templates.largest_error:.2%} of {source}")
 
 
 def _generate_direct(job: Job, product: Product) -> None:
@@ -107,12 +112,16 @@ def _direct_rows(
             ) from None
         sound, light = peak_angles(cosmology)
         angles.append([light if name == "passive_tensor" else sound for name in components])
-    return Rows(design.box.named(points) | {"tables": np.array(found), "angles": np.array(angles)})
+    own = family_box(job.sky_box, PRIMARY if components == (PRIMARY,) else "modes").names
+    labels = {name: design.box.column(points, name) for name in own}
+    return Rows(labels | {"tables": np.array(found), "angles": np.array(angles)})
 
 
 def _fit(job: Job) -> Templates:
     lmax, held = job.settings.maps.band_limit, job.settings.templates.held_out
     families, held_out = {}, {}
+    if all(job.direct_rows(product.name) == 1 for product in job.templates.needs):
+        held = 1  # no shape varies, so only the spline in ell can be wrong
     for product in job.templates.needs:
         box = family_box(job.sky_box, product.name)
         direct = _read_direct(job, product, box)

@@ -9,8 +9,12 @@ def status(job: Job) -> None:
     if not job.world.is_root:
         return
     spectra = (job.spectra, job.emulator, job.binned, job.cvae, *map(job.chain, THEORIES))
-    for product in (*spectra, *job.templates.needs, job.templates, job.maps):
+    for product in (*spectra, *job.templates.needs, job.templates):
         print(f"{product.name:15} {_state(job, product)}")
+    try:
+        print(f"{'maps':15} {_state(job, job.maps)}")
+    except FileNotFoundError as error:
+        print(f"{'maps':15} unknown without the mask, {error.filename}")
 
 
 def _state(job: Job, product: Product) -> str:

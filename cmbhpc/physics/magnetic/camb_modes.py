@@ -3,19 +3,25 @@
 Each function returns D_ell (TT, TE, EE, BB) in muK^2 from ell = 2, with k in 1 / Mpc.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from ctypes import c_double
-from typing import Any
+from typing import Any, NamedTuple
 
 import camb
 import numpy as np
 
-from cmbhpc.arrays import Floats
-from cmbhpc.physics.magnetic.transfers import Resolution, spectra_table
+from cmbhpc.arrays import Array, Floats
+from cmbhpc.physics.magnetic.transfers import Resolution, products, spectra_table
 from cmbhpc.physics.magnetic.universe import background_parameters
 
 TENSOR_TAIL = 1800  # beyond this multipole the tensor spectra have no oscillations left
+
+
+class Transfers(NamedTuple):
+    ell: Array
+    k: Floats
+    values: Floats  # (T, E, B; ell; k)
 
 
 def _parameters(
@@ -41,28 +47,23 @@ def _parameters(
     return parameters
 
 
-def _transfers(parameters: Any, kind: str) -> Any:
-    return camb.get_transfer_functions(parameters).get_cmb_transfer_data(kind)
-
-
 def _passive_reach(tilt: float, resolution: Resolution) -> float:
     """The bluer the spectrum, the more the small scales add to every multipole."""
     return float(np.hypot(3 * resolution.accurate_to, 2500 + 1000 * tilt))
 
 
-def _spectra(
-    data: Any, factors: Floats, tilt: float, lmax: int, tail: Floats | float = 0.0
-) -> Floats:
-    """`factors` (T, E, B; ell) undo CAMB's conventions for each kind of perturbation.
+def _transfers(parameters: Any, kind: str, factors: Callable[[Floats], list[Floats]]) -> Transfers:
+    """`factors(ell)` undoes CAMB's conventions for T, E and any B in each kind of perturbation."""
+    data = camb.get_transfer_functions(parameters).get_cmb_transfer_data(kind)
+    scales = np.array(factors(data.L.astype(float)))
+    values = np.zeros((3, *data.delta_p_l_k.shape[1:]))
+    values[: len(scales)] = data.delta_p_l_k[: len(scales)] * scales[..., None]
+    return Transfers(data.L, data.q, values)
 
-    `tail` is added to the weights of the wavenumbers in E and B.
-    """
-    transfers = np.zeros((3, *data.delta_p_l_k.shape[1:]))
-    count = len(factors)
-    transfers[:count] = data.delta_p_l_k[:count] * factors[..., None]
-    weights = np.gradient(data.q) * data.q ** (tilt - 1)
-    weighted = transfers * np.array([weights, weights + tail, weights + tail])[:, None]
-    return spectra_table(data.L, weighted, transfers, lmax)
+
+def _power(transfers: Transfers, tilt: float) -> Floats:
+    _, k, values = transfers
+    return products(values * np.gradient(k) * k ** (tilt - 1), values)
 
 
 def _spin_two(ell: Floats) -> Floats:
@@ -73,9 +74,9 @@ def scalar_mode(cosmology: Mapping[str, float], tilt: float, resolution: Resolut
     """The adiabatic mode, unlensed."""
     reach = _passive_reach(tilt, resolution)
     parameters = _parameters(cosmology, "scalar", resolution, reach, SourcekAccuracyBoost=2.0)
-    data = _transfers(parameters, "scalar")
-    factors = np.array([np.ones(len(data.L)), _spin_two(data.L)])
-    return _spectra(data, np.sqrt(4 * np.pi) * factors, tilt, resolution.lmax)
+    norm = np.sqrt(4 * np.pi)
+    found = _transfers(parameters, "scalar", lambda ell: [norm + 0 * ell, norm * _spin_two(ell)])
+    return spectra_table(found.ell, _power(found, tilt), resolution.lmax)
 
 
 def tensor_mode(cosmology: Mapping[str, float], tilt: float, resolution: Resolution) -> Floats:
@@ -92,31 +93,50 @@ def tensor_mode(cosmology: Mapping[str, float], tilt: float, resolution: Resolut
     )
     # CAMB samples k finely only up to 1.4 times its last multipole; beyond, the sums are noisy.
     parameters.min_l_logl_sampling = min(TENSOR_TAIL, parameters.max_l)
-    parameters.max_l_tensor = max(parameters.max_l, int(2.5 * resolution.accurate_to))
-    data = _transfers(parameters, "tensor")
-    factors = np.array([_spin_two(data.L), *np.ones((2, len(data.L)))])
-    return _spectra(data, np.sqrt(np.pi / 4) * factors, tilt, resolution.lmax, _tail(data.q, tilt))
+    parameters.max_l_tensor = max(parameters.max_l, int(parameters.max_eta_k / 1.4))
+    norm = np.sqrt(np.pi / 4)
+    found = _transfers(
+        parameters, "tensor", lambda ell: [norm * _spin_two(ell), *[norm + 0 * ell] * 2]
+    )
+    background = camb.get_background(parameters)
+    tail = _tensor_tail(found, tilt, background.tau_maxvis / background.tau0**2)
+    return spectra_table(found.ell, _power(found, tilt) + tail, resolution.lmax)
 
 
-def _tail(k: Floats, tilt: float) -> Floats:
-    """Weights on the last wavenumbers that continue the integral to infinity.
+def _tensor_tail(transfers: Transfers, tilt: float, coherence: float) -> Floats:
+    """C_ell from beyond the last wavenumber, which for a blue spectrum is up to half of it.
 
-    A gravitational wave that travels along the line of sight keeps its phase through last
-    scattering, so the squares of its E and B transfers fall only as k^-4.
+    A gravitational wave along the line of sight keeps its phase through last scattering. So
+    k^4 (E^2 + B^2) levels off, as k^-2, at a height that is the same for all ell. k^4 T^2 is
+    level too, until k passes `coherence` ell^2 / 2; then it falls as k^-2.
     """
-    last = np.gradient(k) * (k > 0.8 * k[-1])
-    return np.asarray(last / last.sum() * k**4 * k[-1] ** (tilt - 4) / (4 - tilt))
+    ell, k, values = transfers
+    last = k[-1]
+    bands = np.array_split(np.flatnonzero(k > 0.6 * last), 5)
+    scaled = [values[..., band] * k[band] ** 2 / np.sqrt(len(band)) for band in bands]
+    # The median leaves out a narrow artefact in CAMB's temperature transfers.
+    tt, te, _, _ = np.median([products(each, each) for each in scaled], axis=0)
+    level = np.mean([products(each, each)[2:] for each in scaled], axis=(0, 1))
+    # The bands' middle is at 0.8 of the last k, and the gap to the plateau closes as k^-2.
+    level += (level[ell > 100].max() - level) * (1 - 0.8**2 * (4 - tilt) / (6 - tilt)) * (ell > 100)
+    knee = coherence * ell.astype(float) ** 2 / 2
+    falling = (1 + (0.8 * last / knee) ** 2) / (1 + (last / knee) ** 2 * (6 - tilt) / (4 - tilt))
+    heights = np.array([tt * falling, te * falling, level, level])
+    return np.asarray(heights * last ** (tilt - 4) / (4 - tilt))
 
 
 def vector_mode(cosmology: Mapping[str, float], tilt: float, resolution: Resolution) -> Floats:
     """The vorticity that the Lorentz force drives."""
     reach = float(np.hypot(1.5 * resolution.accurate_to, 3500 + 500 * tilt))
     boosts = {"SourcekAccuracyBoost": 1.5, "lAccuracyBoost": 2.0}
+
+    def factors(ell: Floats) -> list[Floats]:
+        return list(np.sqrt(np.pi / 8 * np.array([ell * (ell + 1), *[(ell - 1) * (ell + 2)] * 2])))
+
     with _magnetic_vectors():
-        data = _transfers(_parameters(cosmology, "vector", resolution, reach, **boosts), "vector")
-    ell = data.L.astype(float)
-    factors = np.sqrt([ell * (ell + 1), *[(ell - 1) * (ell + 2)] * 2])
-    return _spectra(data, np.sqrt(np.pi / 8) * factors, tilt, resolution.lmax)
+        parameters = _parameters(cosmology, "vector", resolution, reach, **boosts)
+        found = _transfers(parameters, "vector", factors)
+    return spectra_table(found.ell, _power(found, tilt), resolution.lmax)
 
 
 @contextmanager

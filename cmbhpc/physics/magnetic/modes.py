@@ -83,6 +83,8 @@ def pmf_spectra(
     cosmology |= {"tau": tau, "nB": nB, "YHe": YHe, "nnu": nnu}
     resolution = _checked(cosmology, lmax, accuracy)
     wanted = [mode for mode in parse_modes(modes) if mode in MODES]
+    if not wanted:
+        raise InputError("the primary spectrum is no magnetic mode: `sky_spectra` gives it")
     tables = unit_modes(cosmology, wanted, resolution=resolution, normalisation=normalisation)
     weights, ell = mode_weights(cosmology), np.arange(2, resolution.lmax + 1)
     return {mode: Spectra(ell, *(weights[mode] * table)) for mode, table in tables.items()}

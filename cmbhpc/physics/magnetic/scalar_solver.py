@@ -11,7 +11,7 @@ from cmbhpc.arrays import Floats
 from cmbhpc.physics.magnetic import hierarchy as rows
 from cmbhpc.physics.magnetic.history import START, History
 from cmbhpc.physics.magnetic.line_of_sight import bessel_table, project
-from cmbhpc.physics.magnetic.transfers import Resolution, spectra_table
+from cmbhpc.physics.magnetic.transfers import Resolution, products, spectra_table
 
 LANES = 32
 LAST_PHASE = 300.0  # k t beyond which, after recombination, a source's oscillations cancel
@@ -65,7 +65,7 @@ def scalar_spectra(
     transfers = np.array([temperature, polarisation, 0 * polarisation]).transpose(0, 3, 1, 2)
     weighted = transfers @ covariance * (4 * np.pi * widths * k ** (tilt - 1))[:, None]
     flat = (3, len(ell), -1)
-    return spectra_table(ell, weighted.reshape(flat), transfers.reshape(flat), lmax)
+    return spectra_table(ell, products(weighted.reshape(flat), transfers.reshape(flat)), lmax)
 
 
 def _grid(first: float, last: float, step: Callable[[Floats], Floats]) -> tuple[Floats, Floats]:

@@ -20,13 +20,14 @@ class Resolution(NamedTuple):
     accuracy: float = 1.0
 
 
-def spectra_table(ell: Array, weighted: Floats, plain: Floats, lmax: int) -> Floats:
-    """D_ell (TT, TE, EE, BB) in muK^2 for ell = 2 to `lmax`.
-
-    Both arrays are transfers (T, E, B; ell; terms), and C_ell is the sum of their products.
-    """
+def products(weighted: Floats, plain: Floats) -> Floats:
+    """C_ell (TT, TE, EE, BB; ell) from two arrays of transfers (T, E, B; ell; terms)."""
     pairs = ((0, 0), (0, 1), (1, 1), (2, 2))
-    c_ell = np.array([np.einsum("lk,lk->l", weighted[x], plain[y]) for x, y in pairs])
+    return np.array([np.einsum("lk,lk->l", weighted[x], plain[y]) for x, y in pairs])
+
+
+def spectra_table(ell: Array, c_ell: Floats, lmax: int) -> Floats:
+    """D_ell in muK^2 for ell = 2 to `lmax`, from dimensionless `products` at some multipoles."""
     d_ell = c_ell * ell * (ell + 1.0) / (2 * np.pi) * MICROKELVIN_SQUARED
     every = np.arange(2, lmax + 1)
     dense = 1 + int(np.argmax(np.diff(ell, append=np.inf) > DENSE_STEP))

@@ -15,7 +15,8 @@ def background_parameters(cosmology: Mapping[str, float]) -> Any:
     parameters.set_cosmology(
         **{name: cosmology[name] for name in names}, mnu=0.0, num_massive_neutrinos=0
     )
-    parameters.Reion.timestep_boost = 4.0  # with few baryons, reionisation is early and brief
+    # With few baryons, a given tau means an early and brief reionisation.
+    parameters.Reion.timestep_boost, parameters.Reion.max_redshift = 4.0, 100.0
     return parameters
 
 
