@@ -80,7 +80,7 @@ class Cvae(Training):
         "tuned": {
             "latent": 6,
             "batch": 1024,
-            "epochs": 4,
+            "epochs": 6,
             "learning_rate": 6e-3,
             "weight_decay": 0.0,
             "optimiser": "soap",
