@@ -88,7 +88,7 @@ def test_the_time_boxed_camb_chain_is_no_result(quick):
     out, log = quick
     assert result(out, "camb")["parameters"] is None
     assert not list(out.glob("chains/camb*"))
-    assert "(projected)" in log
+    assert log.count(" projected") >= 3  # its rate, and both surrogates' ratios to it
 
 
 def test_getdist_reads_the_chains(quick):

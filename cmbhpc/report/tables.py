@@ -28,6 +28,8 @@ def show(*parts: Table | str) -> None:
 
 def _table(title: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, title=Text(f"\n{title}"), title_justify="left", expand=False)
+    table.show_edge = table.pad_edge = False  # so that the speeds fit 80 columns
+    table.collapse_padding = True
     table.min_width = min(len(title), 76)
     for number, heading in enumerate(headings):
         table.add_column(heading, justify="right" if number else "left", overflow="fold")
@@ -88,7 +90,7 @@ def speed_table(speeds: Sequence[Speed]) -> Table:
     def figure(value: float | None, projected: bool) -> str:
         if value is None:
             return "-"
-        return (f"{value:,.0f}" if value >= 100 else f"{value:.3g}") + " (projected)" * projected
+        return (f"{value:,.0f}" if value >= 100 else f"{value:.3g}") + " projected" * projected
 
     rows = [
         [
@@ -102,8 +104,10 @@ def speed_table(speeds: Sequence[Speed]) -> Table:
         ]
         for speed in speeds
     ]
-    headings = ["", "seconds", "core-s", "evaluations", "ESS", "ESS / core-s", "times CAMB"]
-    return _table("Sampling speed (ESS: effective samples)", headings, rows)
+    headings = ["", "seconds", "core-s", "calls", "ESS", "ESS / core-s", "times CAMB"]
+    return _table(
+        "Sampling speed (calls of the likelihood; ESS: effective samples)", headings, rows
+    )
 
 
 def accuracy_table(accuracy: Mapping[str, Any]) -> Table:

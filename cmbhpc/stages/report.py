@@ -38,18 +38,18 @@ def report(job: Job) -> None:
     if any(speed.rate_is_projected for speed in speeds):
         hours = job.settings.sample.camb.min_ess / (speeds[-1].ess_per_core_second or 0) / 3600
         show(
-            "Projected: from CAMB's measured time an evaluation and the surrogate's evaluations an"
+            "\nProjected: from CAMB's measured time an evaluation and the surrogate's evaluations an"
             f" effective sample. {job.settings.sample.camb.min_ess:g} effective samples would take"
-            f" CAMB a projected {60 * hours:.0f} core-minutes.\n"
+            f" CAMB a projected {60 * hours:.0f} core-minutes."
         )
-    show(*(f"{theory}: {verdict(result)}" for theory, result in results.items()))
+    show("", *(f"{theory}: {verdict(result)}" for theory, result in results.items()))
     if accepted := [result for result in results.values() if result["accepted"]]:
         roots = {
             result["theory"]: job.run.path / "chains" / result["theory"] for result in accepted
         }
         title = accepted[0]["data"].removeprefix("a ")
         draw_triangle(roots, folder / "triangle", title=title, truth=job.truth)
-        show(parameter_table(accepted), f"Triangle plot: {folder / 'triangle.png'}")
+        show(parameter_table(accepted), f"\nTriangle plot: {folder / 'triangle.png'}")
     if job.truth:
         show("The sky is simulated. For the real one: cmbhpc fetch planck2018, then --planck DIR")
 

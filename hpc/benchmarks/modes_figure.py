@@ -35,7 +35,7 @@ for kind, (top, bottom) in zip(("tt", "ee", "bb"), axes.T, strict=True):
     top.set(title=kind.upper(), ylim=(1e-3, 1e4) if kind == "tt" else (1e-7, 1e2))
     bottom.set(xlabel=r"$\ell$", ylim=(-6, 6))
 axes[0, 0].set_ylabel(r"$D_\ell$ [$\mu$K$^2$]")
-axes[1, 0].set_ylabel("ours / MagCAMB $-$ 1 [%]")
+axes[1, 0].set_ylabel("difference [%]")
 figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
 figure.suptitle(f"Lines: cmbhpc. Dots: MagCAMB. {', '.join(settings)}")
 figure.savefig(target, dpi=100)

@@ -85,9 +85,9 @@ def tensor_mode(cosmology: Mapping[str, float], tilt: float, resolution: Resolut
         "tensor",
         resolution,
         _passive_reach(tilt, resolution),
-        SourcekAccuracyBoost=1.5 + min(1, resolution.accurate_to / 1500),
+        SourcekAccuracyBoost=1.5 + min(0.5, resolution.accurate_to / 1500),
         lAccuracyBoost=2.0,
-        TimeStepBoost=1 + resolution.accurate_to / 2000,
+        TimeStepBoost=1 + resolution.accurate_to / 3000,
         # A finer thermal table makes the visibility's second derivative, and so EE, noisy.
         BackgroundTimeStepBoost=0.4 / resolution.accuracy,
     )
@@ -128,7 +128,7 @@ def _tensor_tail(transfers: Transfers, tilt: float, coherence: float) -> Floats:
 def vector_mode(cosmology: Mapping[str, float], tilt: float, resolution: Resolution) -> Floats:
     """The vorticity that the Lorentz force drives."""
     reach = float(np.hypot(1.5 * resolution.accurate_to, 3500 + 500 * tilt))
-    boosts = {"SourcekAccuracyBoost": 1.5, "lAccuracyBoost": 2.0}
+    boosts = {"SourcekAccuracyBoost": 0.85, "lAccuracyBoost": 2.0, "lSampleBoost": 1.5}
 
     def factors(ell: Floats) -> list[Floats]:
         return list(np.sqrt(np.pi / 8 * np.array([ell * (ell + 1), *[(ell - 1) * (ell + 2)] * 2])))
