@@ -1,4 +1,4 @@
-"""The conditional VAE of Sun et al.: two encoders that meet in one latent space, and a decoder."""
+"""The conditional VAE: two encoders that meet in one latent space, and a decoder."""
 
 import itertools
 from collections.abc import Mapping
