@@ -11,11 +11,13 @@ __version__ = "0.1.0"
 _HOMES = {
     "CmbhpcError": "errors",
     "Spectra": "spectra",
+    "UnfamiliarMap": "errors",
     "camb_spectra": "physics.boltzmann",
     "load": "loading",
     "load_experiment": "experiments.planck",
     "open_dataset": "store.dataset",
     "pmf_spectra": "physics.magnetic.modes",
+    "read_sky": "sky.fits",
     "read_spectra": "experiments.text",
     "simulate_sky": "sky.simulate",
     "sky_spectra": "physics.magnetic.modes",
@@ -23,23 +25,26 @@ _HOMES = {
 __all__ = [
     "CmbhpcError",
     "Spectra",
+    "UnfamiliarMap",
     "camb_spectra",
     "load",
     "load_experiment",
     "open_dataset",
     "pmf_spectra",
+    "read_sky",
     "read_spectra",
     "simulate_sky",
     "sky_spectra",
 ]
 
 if TYPE_CHECKING:
-    from cmbhpc.errors import CmbhpcError
+    from cmbhpc.errors import CmbhpcError, UnfamiliarMap
     from cmbhpc.experiments.planck import load_experiment
     from cmbhpc.experiments.text import read_spectra
     from cmbhpc.loading import load
     from cmbhpc.physics.boltzmann import camb_spectra
     from cmbhpc.physics.magnetic.modes import pmf_spectra, sky_spectra
+    from cmbhpc.sky.fits import read_sky
     from cmbhpc.sky.simulate import simulate_sky
     from cmbhpc.spectra import Spectra
     from cmbhpc.store.dataset import open_dataset

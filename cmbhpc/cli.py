@@ -17,7 +17,7 @@ USER_ERROR = 2
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="cmbhpc", description="CMB spectra from CAMB under MPI, fast surrogates, and MCMC."
+        prog="cmbhpc", description="Machine learning on CMB spectra and maps, on clusters."
     )
     parser.add_argument("--version", action="version", version=f"cmbhpc {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -42,6 +42,14 @@ def build_parser() -> argparse.ArgumentParser:
     export.add_argument("sky", type=int, help="its number, as in the column `sky`")
     export.add_argument("file", type=Path)
     _add_run_folder(export)
+    predict = commands.add_parser("predict", help="calibrated parameters from a HEALPix FITS map")
+    predict.set_defaults(command="predict")
+    predict.add_argument("file", type=Path, metavar="MAP.fits")
+    _add_run_folder(predict)
+    predict.add_argument("--unit", help="K, mK or muK, if the file names none")
+    predict.add_argument("--columns", nargs=3, metavar=("I", "Q", "U"), help="their names")
+    predict.add_argument("--patch", type=int, help="0 to 47, for a network trained on patches")
+    predict.add_argument("--json", action="store_true", help="print JSON in place of the tables")
     return parser
 
 
@@ -92,6 +100,11 @@ def _dispatch(options: argparse.Namespace) -> int:
 
         export_sky(options.out / "data" / "maps", options.sky, options.file)
         return 0
+    if options.command == "predict":
+        from cmbhpc.stages.predict import predict
+
+        chosen = {key: getattr(options, key) for key in ("unit", "columns", "patch")}
+        return predict(options.file, options.out, **chosen, as_json=options.json)
     from cmbhpc.stages.start import start_job
 
     job = start_job(options.command, options.out, options.config, options.set, options.planck)

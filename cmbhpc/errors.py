@@ -20,6 +20,15 @@ class LaunchError(CmbhpcError):
     """The processes were started in a way that cannot work."""
 
 
+class UnfamiliarMap(CmbhpcError):
+    """A map is unlike the skies that a network was trained on. The arguments say how."""
+
+    def __str__(self) -> str:
+        return "no prediction, since the map is unlike the training skies:" + "".join(
+            f"\n- {objection}" for objection in self.args
+        )
+
+
 def nearest(word: str, choices: Iterable[str]) -> str:
     """The valid choice that is most like a mistyped word."""
     by_lower_case = {choice.lower(): choice for choice in choices}

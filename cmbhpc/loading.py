@@ -1,8 +1,9 @@
 """Open a trained model."""
 
 import os
+from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from cmbhpc.arrays import Array
 from cmbhpc.errors import InputError
@@ -11,19 +12,27 @@ from cmbhpc.models.templates import Templates
 from cmbhpc.store.tensors import MODEL_FILE, load_tensors
 
 if TYPE_CHECKING:
+    from cmbhpc.analysis.predictor import Predictor
     from cmbhpc.models.cvae import Cvae
+    from cmbhpc.models.sphere import Sphere
+
+# Imported when they are needed, since some load torch.
+_CLASSES = {
+    "emulator": ("models.emulator", "Emulator"),
+    "templates": ("models.templates", "Templates"),
+    "cvae": ("models.cvae", "Cvae"),
+    "sphere": ("models.sphere", "Sphere"),
+    "predictor": ("analysis.predictor", "Predictor"),
+}
 
 
-def load(folder: str | os.PathLike[str]) -> "Emulator | Templates | Cvae":
+def load(folder: str | os.PathLike[str]) -> "Emulator | Templates | Cvae | Sphere | Predictor":
     """The model in a folder such as `runs/quick/models/emulator`."""
     arrays, facts = _read(Path(folder))
-    if facts["model"] == "emulator":
-        return Emulator.from_stored(arrays, facts)
-    if facts["model"] == "templates":
-        return Templates.from_stored(arrays, facts)
-    from cmbhpc.models.cvae import Cvae
-
-    return Cvae.from_stored(arrays, facts)
+    module, name = _CLASSES[facts["model"]]
+    return cast(
+        "Emulator", getattr(import_module(f"cmbhpc.{module}"), name).from_stored(arrays, facts)
+    )
 
 
 def load_emulator(folder: Path) -> Emulator:
@@ -35,9 +44,15 @@ def load_templates(folder: Path) -> Templates:
 
 
 def load_cvae(folder: Path) -> "Cvae":
-    from cmbhpc.models.cvae import Cvae
+    return cast("Cvae", load(folder))
 
-    return Cvae.from_stored(*_read(folder))
+
+def load_sphere(folder: Path) -> "Sphere":
+    return cast("Sphere", load(folder))
+
+
+def load_predictor(folder: Path) -> "Predictor":
+    return cast("Predictor", load(folder))
 
 
 def _read(folder: Path) -> tuple[dict[str, Array], dict[str, Any]]:

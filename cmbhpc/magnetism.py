@@ -4,10 +4,11 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from numbers import Real
+from typing import Any
 
 from cmbhpc.box import Box
 from cmbhpc.errors import InputError, nearest
-from cmbhpc.parameters import check_name
+from cmbhpc.parameters import PARAMETERS, check_name
 
 PRIMARY = "primary"
 MODES = ("passive_scalar", "passive_tensor", "compensated_scalar", "compensated_vector")
@@ -17,14 +18,11 @@ _LETTERS = {"s": MODES[2:3], "v": MODES[3:], "p": MODES[:2]}
 _PARAMETERS = {
     "ombh2": (0.0224, 0.005, 0.05),
     "omch2": (0.12, 0.05, 0.5),
-    "As": (2.105e-9, 0.5e-9, 5e-9),
-    "B1Mpc": (0.0, 0.0, 100.0),
-    "beta": (17.0, 0.0, 25.0),
+    **{name: PARAMETERS[name][:3] for name in ("As", "B1Mpc", "beta")},
     "H0": (67.556, 50.0, 90.0),
     "tau": (0.0543, 0.01, 0.15),
     "ns": (0.9665, 0.7, 1.2),
-    "nB": (-2.9, -3.0, -1.5),
-    "YHe": (0.24, 0.2, 0.3),
+    **{name: PARAMETERS[name][:3] for name in ("nB", "YHe")},
     "nnu": (3.046, 2.0, 5.0),
 }
 FIDUCIAL = {name: values[0] for name, values in _PARAMETERS.items()}
@@ -77,7 +75,7 @@ def parse_modes(modes: str | Iterable[str]) -> tuple[str, ...]:
     return tuple(mode for mode in known if mode in chosen)
 
 
-def mode_weights(cosmology: Mapping[str, float]) -> dict[str, float]:
+def mode_weights(cosmology: Mapping[str, Any]) -> dict[str, Any]:
     """Every mode grows as B^4. The passive ones also grow until neutrinos decouple."""
     neutrinos = 7 / 8 * (4 / 11) ** (4 / 3) * cosmology["nnu"]
     r_nu = neutrinos / (1 + neutrinos)

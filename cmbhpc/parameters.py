@@ -34,7 +34,15 @@ COSMOLOGY = {
     "wa": Parameter(0.0, -5.0, 3.0, "w_a"),
 }
 CALIBRATION = "A_planck"
-PARAMETERS = {**COSMOLOGY, CALIBRATION: Parameter(1.0, 0.5, 1.5, r"y_\mathrm{cal}")}
+PARAMETERS = {
+    **COSMOLOGY,
+    CALIBRATION: Parameter(1.0, 0.5, 1.5, r"y_\mathrm{cal}"),
+    "As": Parameter(2.105e-9, 0.5e-9, 5e-9, r"A_\mathrm{s}"),
+    "B1Mpc": Parameter(0.0, 0.0, 100.0, r"B_\mathrm{1\,Mpc}", "nG"),
+    "beta": Parameter(17.0, 0.0, 25.0, r"\beta"),
+    "nB": Parameter(-2.9, -3.0, -1.5, "n_B"),
+    "YHe": Parameter(0.24, 0.2, 0.3, r"Y_\mathrm{He}"),
+}
 FIDUCIAL = {name: parameter.fiducial for name, parameter in COSMOLOGY.items()}
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cmbhpc.arrays import Array, Floats
+from cmbhpc.arrays import Array, Floats, Ints
 
 KINDS = ("tt", "te", "ee")
 ARCMIN = np.pi / (180 * 60)
@@ -65,6 +65,38 @@ def make_positive(table: Floats) -> Floats:
 def dl_over_cl(ell: Array) -> Floats:
     """The factor that turns C_ell into D_ell."""
     return np.asarray(ell * (ell + 1.0) / (2 * np.pi))
+
+
+def band_means(spectra: Floats, edges: Ints) -> Floats:
+    """The mean over each band's modes of D_ell (..., ell), which starts at ell = 2."""
+    modes = 2.0 * np.arange(2, edges[-1]) + 1
+    sums = np.add.reduceat(spectra[..., : len(modes)] * modes, edges[:-1] - 2, axis=-1)
+    return np.asarray(sums / np.add.reduceat(modes, edges[:-1] - 2))
+
+
+def triangular_root(table: Floats) -> Floats:
+    """The Cholesky factor of tables (..., 4, ell): T from T, E from T, E from E and B from B."""
+    tt, te, ee, bb = np.moveaxis(table, -2, 0)
+    mixing = te / np.sqrt(np.where(tt > 0, tt, 1.0))
+    return np.stack([np.sqrt(tt), mixing, np.sqrt(np.maximum(ee - mixing**2, 0)), np.sqrt(bb)], -2)
+
+
+def relative_root(measured: Floats, expected: Floats) -> Floats:
+    """The `triangular_root` of measured spectra, in fields that `expected` makes white.
+
+    For a Gaussian sky its distribution is the same in every cosmology.
+    """
+    t, mixed, e, b = np.moveaxis(triangular_root(measured), -2, 0)
+    of_t, of_mixed, of_e, of_b = np.moveaxis(triangular_root(expected), -2, 0)
+    return np.stack([t / of_t, (mixed - of_mixed * t / of_t) / of_e, e / of_e, b / of_b], axis=-2)
+
+
+def recolour(relative: Floats, expected: Floats) -> Floats:
+    """The inverse of `relative_root`."""
+    t, mixed, e, b = np.moveaxis(relative, -2, 0)
+    of_t, of_mixed, of_e, of_b = np.moveaxis(triangular_root(expected), -2, 0)
+    t, mixed, e, b = of_t * t, of_mixed * t + of_e * mixed, of_e * e, of_b * b
+    return np.stack([t**2, t * mixed, mixed**2 + e**2, b**2], axis=-2)
 
 
 def knox_variance(ell: Array, stacked: Floats) -> Floats:

@@ -17,7 +17,7 @@ class Prior:
     """Flat between `low` and `high`, times a Gaussian where `precision` (1 / sigma) is not zero.
 
     `declared` (parameters, 2) marks the edges that the user set. The others are those of the box,
-    which say nothing about nature.
+    which say nothing about nature. The search for the peak begins at `start`.
     """
 
     names: tuple[str, ...]
@@ -26,20 +26,23 @@ class Prior:
     declared: Array
     centre: Floats
     precision: Floats
+    start: Floats
 
     @classmethod
     def from_settings(cls, box: Box, settings: Sample) -> "Prior":
-        ranges = dict(box.ranges)
+        ranges = box.ranges | settings.field.ranges
         gaussians = {name: prior for name, prior in settings.priors.items() if prior != "flat"}
         if settings.calibration:
             ranges[CALIBRATION] = (PARAMETERS[CALIBRATION].low, PARAMETERS[CALIBRATION].high)
             gaussians[CALIBRATION] = (1.0, settings.calibration)
         edges = np.array(list(ranges.values()))
-        bounds = np.array([settings.bounds.get(name, (-np.inf, np.inf)) for name in ranges])
+        own = settings.bounds | settings.field.bounds
+        bounds = np.array([own.get(name, (-np.inf, np.inf)) for name in ranges])
         low, high = np.maximum(edges, bounds)[:, 0], np.minimum(edges, bounds)[:, 1]
         declared = np.column_stack([low, high]) == bounds
         centre, sigma = np.array([gaussians.get(name, (0.0, np.inf)) for name in ranges]).T
-        return cls(tuple(ranges), low, high, declared, centre, 1 / sigma)
+        start = np.array([PARAMETERS[name].fiducial for name in ranges])
+        return cls(tuple(ranges), low, high, declared, centre, 1 / sigma, start)
 
     def contains(self, points: Floats) -> Array:
         return np.asarray(((points >= self.low) & (points <= self.high)).all(axis=-1))
@@ -52,7 +55,7 @@ class Posterior:
     """Points are rows in the order of `prior.names`."""
 
     def __init__(self, theory: Theory, experiment: Experiment, prior: Prior) -> None:
-        self.theory, self.prior = theory, prior
+        self.theory, self.prior, self.slow = theory, prior, theory.slow
         self._calibrated = prior.names[-1] == CALIBRATION
         # A theory spans few of the bins' directions. The data's part outside them is a constant.
         span, triangle = np.linalg.qr(experiment.whiten(theory.basis).T)

@@ -9,14 +9,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import emcee
 import numpy as np
 
 from cmbhpc.arrays import Floats
 from cmbhpc.inference.convergence import Diagnosis
-from cmbhpc.inference.posterior import Posterior
+from cmbhpc.inference.posterior import Prior
 from cmbhpc.inference.start import find_peak, scatter
 from cmbhpc.runtime.pools import Workers
 from cmbhpc.runtime.progress import progress
@@ -28,7 +28,19 @@ FIRST_ROUND = 250  # steps of a surrogate's ensembles, before the first look at 
 LONGEST_ROUND = 2000
 MOVES = {"de": emcee.moves.DEMove, "stretch": emcee.moves.StretchMove}
 
-Posteriors = Mapping[str, Posterior]
+
+class Target(Protocol):
+    """What is sampled. The squares of `residuals` add up to -2 `log_probability`."""
+
+    prior: Prior
+    slow: bool
+
+    def residuals(self, points: Floats) -> Floats: ...
+
+    def log_probability(self, points: Floats) -> Floats: ...
+
+
+Posteriors = Mapping[str, Target]
 
 
 @dataclass
@@ -110,7 +122,7 @@ def evaluate(
     workers: Workers, posteriors: Posteriors, theory: str, method: str, points: Floats
 ) -> Floats:
     """A method of one posterior at many points: in the pool if the theory is slow."""
-    if not posteriors[theory].theory.slow:
+    if not posteriors[theory].slow:
         return np.asarray(getattr(posteriors[theory], method)(points))
     return np.array(workers.map(_evaluate_in_worker, [(theory, method, p) for p in points]))
 
@@ -177,7 +189,7 @@ class Sampler:
         return Chain(points.reshape(*shape, -1), values[1:].reshape(shape), peak, chi2, cost)
 
     def _extend(self, chain: Chain, diagnosis: Diagnosis) -> None:
-        slow, done = self._posterior.theory.slow, diagnosis.steps
+        slow, done = self._posterior.slow, diagnosis.steps
         wanted = FIRST_ROUND if done == 1 else diagnosis.steps_wanted(min_ess=self._limits.min_ess)
         steps = min(1 if slow else wanted, LONGEST_ROUND, self._limits.max_steps - done)
         seeds = stream(self._seed, f"{self._theory} chain", done).integers(

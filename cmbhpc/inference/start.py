@@ -7,7 +7,6 @@ import numpy as np
 from cmbhpc.arrays import Floats
 from cmbhpc.errors import InputError
 from cmbhpc.inference.posterior import Prior
-from cmbhpc.parameters import PARAMETERS
 
 STEP = 1e-3  # of the prior's width: well above CAMB's numerical noise
 OVERDISPERSION = 1.5  # so that ensembles which have not mixed disagree
@@ -28,8 +27,7 @@ def find_peak(residuals: Callable[[Floats], Floats], prior: Prior) -> tuple[Floa
         values = residuals(prior.low + width * np.vstack([unit, unit + np.diag(steps)]))
         return values[0], ((values[1:] - values[0]) / steps[:, None]).T
 
-    fiducial = np.array([PARAMETERS[name].fiducial for name in prior.names])
-    unit = np.clip((fiducial - prior.low) / width, 0.05, 0.95)
+    unit = np.clip((prior.start - prior.low) / width, 0.05, 0.95)
     value, jacobian = linearise(unit)
     if not np.isfinite(jacobian).all():
         point = dict(zip(prior.names, (prior.low + width * unit).tolist(), strict=True))

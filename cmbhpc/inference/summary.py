@@ -41,7 +41,11 @@ def cut_offs(samples: Floats, prior: Prior) -> list[str]:
     cut = (_edge_shares(samples, prior) > allowed[:, None]) & ~prior.declared
     return [
         f"the posterior of {name} is cut off by the box at {edges[side][index]:g}:"
-        f" widen parameters.{name}, or declare the edge a prior with sample.bounds.{name}"
+        + (
+            " widen sample.field.B1Mpc"
+            if name == "B1Mpc"
+            else f" widen parameters.{name}, or declare the edge a prior with sample.bounds.{name}"
+        )
         for index, side in np.argwhere(cut)
         for name in [prior.names[index]]
     ]

@@ -9,7 +9,10 @@ import numpy as np
 from cmbhpc.arrays import Floats
 from cmbhpc.box import Box
 from cmbhpc.experiments.binning import Binning
+from cmbhpc.magnetism import FIDUCIAL, MODES, mode_weights, parse_modes
 from cmbhpc.models.emulator import Emulator
+from cmbhpc.settings.maps import MagneticField
+from cmbhpc.spectra import Spectra
 
 if TYPE_CHECKING:
     from cmbhpc.models.cvae import Cvae
@@ -36,6 +39,35 @@ def cvae_theory(cvae: "Cvae") -> Theory:
         return np.column_stack([cvae.components(points), np.ones(len(points))])
 
     return Theory(components, np.vstack([cvae.restore.numpy(), cvae.mean.numpy()]))
+
+
+def with_field(theory: Theory, field: MagneticField, modes: Mapping[str, Floats]) -> Theory:
+    """Points gain the field's varied parameters. `modes` are band powers before `mode_weights`."""
+    names = tuple(field.ranges)
+
+    def components(points: Floats) -> Floats:
+        own = points.shape[1] - len(names)
+        values = FIDUCIAL | field.table | dict(zip(names, points[:, own:].T, strict=True))
+        weights = mode_weights(values)
+        amounts = [np.broadcast_to(weights[mode], len(points)) for mode in modes]
+        return np.column_stack([theory.components(points[:, :own]), *amounts])
+
+    return Theory(components, np.vstack([theory.basis, *modes.values()]), theory.slow)
+
+
+def field_band_powers(field: MagneticField, binning: Binning) -> dict[str, Floats]:
+    """At one cosmology near Planck's: the field is a small term, whose shape barely moves."""
+    from cmbhpc.physics.magnetic.modes import unit_modes
+    from cmbhpc.physics.magnetic.transfers import Resolution
+
+    lmax, wanted = int(binning.ell[-1]), [m for m in parse_modes(field.modes) if m in MODES]
+    tables = unit_modes(
+        FIDUCIAL | {"nB": field.nB},
+        wanted,
+        resolution=Resolution(lmax, lmax),
+        normalisation=field.normalisation,
+    )
+    return {mode: binning(Spectra(np.arange(2, lmax + 1), *t)) for mode, t in tables.items()}
 
 
 def camb_theory(box: Box, binning: Binning, accuracy: Mapping[str, Any]) -> Theory:

@@ -112,10 +112,11 @@ class Templates:
         points = self.domain.points(parameters)
         tables = np.empty((*points.shape[:-1], 4, self.lmax - 1))
         for index in np.ndindex(points.shape[:-1]):
-            tables[index] = self._total(self.domain.cosmology(points[index]))
+            tables[index] = self.total(self.domain.cosmology(points[index]))
         return Spectra(np.arange(2, self.lmax + 1), *np.moveaxis(tables, -2, 0))
 
-    def _total(self, cosmology: Mapping[str, float]) -> Floats:
+    def total(self, cosmology: Mapping[str, float]) -> Floats:
+        """The table (4, ell) of one cosmology, which is not checked."""
         nodes, knots, to_coefficients, every_ell = self._resampling
         weights = mode_weights(cosmology) | {PRIMARY: 1.0}
         total = np.zeros((4, SPLIT_ELL - 2 + len(nodes)))

@@ -26,7 +26,7 @@ def show(*parts: Table | str) -> None:
         console.print(part)
 
 
-def _table(title: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
+def titled_table(title: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, title=Text(f"\n{title}"), title_justify="left", expand=False)
     table.show_edge = table.pad_edge = False  # so that the speeds fit 80 columns
     table.collapse_padding = True
@@ -38,18 +38,18 @@ def _table(title: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -
     return table
 
 
-def _digits(std: float) -> int:
+def digits(std: float) -> int:
     """Decimals that show an error to two significant figures."""
     return max(0, 1 - math.floor(math.log10(std)))
 
 
 def statement(constraint: Mapping[str, Any]) -> str:
-    digits, kind = _digits(constraint["std"]), constraint["kind"]
+    places, kind = digits(constraint["std"]), constraint["kind"]
     if kind.endswith("limit"):
-        return f"{'<' if kind == 'upper limit' else '>'} {constraint['limit']:.{digits}f} (95%)"
+        return f"{'<' if kind == 'upper limit' else '>'} {constraint['limit']:.{places}f} (95%)"
     if kind == "bounded":
         return "fills [{:g}, {:g}]".format(*constraint["range"])
-    return f"{constraint['mean']:.{digits}f} +- {constraint['std']:.{digits}f}"
+    return f"{constraint['mean']:.{places}f} +- {constraint['std']:.{places}f}"
 
 
 def parameter_table(results: Sequence[Result]) -> Table:
@@ -60,11 +60,12 @@ def parameter_table(results: Sequence[Result]) -> Table:
         row = [f"{name} {PARAMETERS[name].unit}".strip()]
         row += [statement(result["parameters"][name]) for result in results]
         if truth:
-            row.append(f"{truth.get(name, 1.0):.{_digits(constraint['std'])}f}")
+            value = truth.get(name, PARAMETERS[name].fiducial)
+            row.append(f"{value:.{digits(constraint['std'])}f}")
         rows.append(row)
     title = f"Parameters from {first['data']} ({', '.join(first['spectra']).upper()})"
     headings = ["", *(result["theory"] for result in results), *["truth"] * bool(truth)]
-    return _table(title, headings, rows)
+    return titled_table(title, headings, rows)
 
 
 def verdict(result: Result) -> str:
@@ -105,7 +106,7 @@ def speed_table(speeds: Sequence[Speed]) -> Table:
         for speed in speeds
     ]
     headings = ["", "seconds", "core-s", "calls", "ESS", "ESS / core-s", "times CAMB"]
-    return _table(
+    return titled_table(
         "Sampling speed (calls of the likelihood; ESS: effective samples)", headings, rows
     )
 
@@ -116,4 +117,4 @@ def accuracy_table(accuracy: Mapping[str, Any]) -> Table:
         for path, error in accuracy["delta_chi2"].items()
     ]
     title = f"Delta chi^2 on {accuracy['spectra']} held-out CAMB spectra, {accuracy['bins']} bins"
-    return _table(title, ["", "median", "99th percentile"], rows)
+    return titled_table(title, ["", "median", "99th percentile"], rows)

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import matplotlib as mpl
 import numpy as np
+from matplotlib.figure import Figure
 
+from cmbhpc.arrays import Floats
 from cmbhpc.errors import StoreError
 from cmbhpc.parameters import CALIBRATION, PARAMETERS
 from cmbhpc.store.files import atomically
@@ -30,21 +32,9 @@ def draw_triangle(
     chains.print_load_details = False
     samples = []
     for root in roots.values():
-        # Not loadMCSamples, which caches chains as pickles.
-        files = [
-            file for end in CHAIN_NUMBERS for file in sorted(root.parent.glob(root.name + end))
-        ]
-        if not files:
-            raise StoreError(
-                f"{root}_1.txt is gone: `cmbhpc sample --theory {root.name}` restores it"
-            )
-        rows = np.vstack([np.loadtxt(file) for file in files])
-        limits = [line.split() for line in root.with_suffix(".ranges").read_text().splitlines()]
-        ranges = {name: (float(low), float(high)) for name, low, high in limits}
-        labels = [_label(name) for name in ranges]
-        samples.append(
-            MCSamples(samples=rows[:, 2:], names=list(ranges), labels=labels, ranges=ranges)
-        )
+        rows, ranges = read_chain(root, f"cmbhpc sample --theory {root.name}")
+        labels = [label(name) for name in ranges]
+        samples.append(MCSamples(samples=rows, names=list(ranges), labels=labels, ranges=ranges))
     legends, colours, lines = zip(*(STYLES[theory] for theory in roots), strict=True)
     names = [name for name in ranges if name != CALIBRATION]
     plotter = plots.get_subplot_plotter(subplot_size=max(1.5, 4 / len(names)))
@@ -58,16 +48,30 @@ def draw_triangle(
             legend_loc="upper right",
             contour_colors=list(colours),
             contour_ls=list(lines),
-            markers={name: truth[name] for name in names} if truth else None,
+            markers={n: truth.get(n, PARAMETERS[n].fiducial) for n in names} if truth else None,
         )
     finally:
         logging.disable(logging.NOTSET)
     plotter.fig.suptitle(title + "; grey lines mark the truth" * bool(truth), y=1.02)
+    save_figure(plotter.fig, target)
+
+
+def read_chain(root: Path, command: str) -> tuple[Floats, dict[str, tuple[float, float]]]:
+    """Samples (rows, names) and the prior's ranges. GetDist's own reader would cache a pickle."""
+    files = [file for end in CHAIN_NUMBERS for file in sorted(root.parent.glob(root.name + end))]
+    if not files:
+        raise StoreError(f"{root}_1.txt is gone: `{command}` restores it")
+    limits = [line.split() for line in root.with_suffix(".ranges").read_text().splitlines()]
+    ranges = {name: (float(low), float(high)) for name, low, high in limits}
+    return np.vstack([np.loadtxt(file) for file in files])[:, 2:], ranges
+
+
+def save_figure(figure: Figure, target: Path) -> None:
     for suffix in ("png", "pdf"):
         with atomically(target.with_suffix(f".{suffix}")) as partial:
-            plotter.fig.savefig(partial, format=suffix, dpi=150, bbox_inches="tight")
+            figure.savefig(partial, format=suffix, dpi=150, bbox_inches="tight")
 
 
-def _label(name: str) -> str:
+def label(name: str) -> str:
     parameter = PARAMETERS[name]
     return parameter.label + rf"\ [\mathrm{{{parameter.unit}}}]" * bool(parameter.unit)

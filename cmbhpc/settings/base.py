@@ -1,5 +1,6 @@
 """What the sections of the settings tree share."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -51,6 +52,14 @@ class Section(BaseModel):
         ):
             raise ValueError("this takes a value, not true or false")
         return given
+
+
+class Chain(Section):
+    ensembles: Annotated[int, Field(ge=2, le=999)] = 2
+    walkers: Annotated[int, Field(ge=4, le=4096)] = 256
+    min_ess: Positive = 2000.0
+    max_steps: Count = 20_000
+    max_seconds: Limit = math.inf
 
 
 class Training(Section):

@@ -1,5 +1,6 @@
 """Settings of the map pipeline."""
 
+import math
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -46,6 +47,39 @@ class Templates(Section):
         return self.mode_rows or min(5000, (35 if peaks else 23) * 2**varied)
 
 
+class MagneticField(Section):
+    """A field whose modes are added to the theory of a chain."""
+
+    B1Mpc: Range | float = 0.0
+    beta: Range | float = FIDUCIAL["beta"]
+    nB: float = FIDUCIAL["nB"]
+    modes: str | tuple[str, ...] = "svp"
+    normalisation: Literal["derived", "magcamb"] = "derived"
+
+    @property
+    def table(self) -> dict[str, Range | float]:
+        """Empty without a field."""
+        return {"B1Mpc": self.B1Mpc, "beta": self.beta} if self.B1Mpc else {}
+
+    @property
+    def ranges(self) -> dict[str, Range]:
+        return ranges_of(self.table)
+
+    @property
+    def bounds(self) -> dict[str, Range]:
+        """The edges that are priors. A limit must not depend on where the range of B1Mpc ends."""
+        return {n: (lo, math.inf if n == "B1Mpc" else hi) for n, (lo, hi) in self.ranges.items()}
+
+    @model_validator(mode="after")
+    def _valid(self) -> Self:
+        check_ranges({"B1Mpc": self.B1Mpc, "beta": self.beta, "nB": self.nB}, check_parameter)
+        if parse_modes(self.modes) == (PRIMARY,):
+            raise ValueError("modes must hold a magnetic mode")
+        if self.normalisation == "magcamb" and self.nB != -2.9:
+            raise ValueError("MagCAMB's normalisation is known here for nB = -2.9 only")
+        return self
+
+
 class Maps(Section):
     parameters: dict[str, Range | float] = DEFAULT_PARAMETERS
     modes: str | tuple[str, ...] = "full"
@@ -63,11 +97,11 @@ class Maps(Section):
     patches: Annotated[int, Field(ge=0, le=48)] = 0
 
     design: Literal["random", "sobol", "latin"] = "random"
-    cosmologies: Cosmologies = 200
-    realisations: Annotated[int, Field(ge=1, le=100_000)] = 2
-    validation: Share = 0.15
+    cosmologies: Cosmologies = 2000
+    realisations: Annotated[int, Field(ge=1, le=100_000)] = 1
+    validation: Share = 0.35
     test: Share = 0.15
-    external: Cosmologies = 40
+    external: Cosmologies = 700
     external_seed: Seed = 1
     outlier_threshold: Limit = 1e6
     shard_skies: Count | None = None

@@ -7,6 +7,7 @@ from pydantic import Field, field_validator, model_validator
 
 from cmbhpc.parameters import COSMOLOGY, FIDUCIAL, check_name, check_value
 from cmbhpc.settings.base import (
+    Chain,
     Count,
     Fraction,
     Limit,
@@ -20,7 +21,8 @@ from cmbhpc.settings.base import (
     fixed_of,
     ranges_of,
 )
-from cmbhpc.settings.maps import Maps, Templates
+from cmbhpc.settings.maps import MagneticField, Maps, Templates
+from cmbhpc.settings.sphere import Calibration, Exact, Sphere
 
 Bound = Annotated[float, Field(allow_inf_nan=True)]
 Rows = Annotated[int, Field(ge=1, le=100_000_000)]
@@ -137,14 +139,6 @@ class Data(Section):
     _truth = field_validator("truth")(_checked_values)
 
 
-class Chain(Section):
-    ensembles: Annotated[int, Field(ge=2, le=999)] = 2
-    walkers: Annotated[int, Field(ge=4, le=4096)] = 256
-    min_ess: Positive = 2000.0
-    max_steps: Count = 20_000
-    max_seconds: Limit = math.inf
-
-
 class CambChain(Chain):
     walkers: Annotated[int, Field(ge=4, le=4096)] = 16
     min_ess: Positive = 400.0
@@ -161,6 +155,7 @@ class Sample(Section):
     max_shift: Limit = 0.3
     pool: Literal["auto", "mpi", "multiprocessing", "serial"] = "auto"
     checkpoint_seconds: NonNegative = 15.0
+    field: MagneticField = MagneticField()
     surrogate: Chain = Chain()
     camb: CambChain = CambChain()
 
@@ -197,6 +192,9 @@ class Settings(Section):
     sample: Sample = Sample()
     maps: Maps = Maps()
     templates: Templates = Templates()
+    sphere: Sphere = Sphere.model_validate({})
+    calibration: Calibration = Calibration()
+    exact: Exact = Exact()
     launch: Launch = Launch()
 
     @property

@@ -9,8 +9,10 @@ import numpy as np
 from cmbhpc.arrays import Array, Floats, Ints
 from cmbhpc.errors import InputError
 from cmbhpc.runtime.threads import thread_count
-from cmbhpc.sky.pixels import PATCHES, ring_geometry, ring_indices
-from cmbhpc.spectra import Spectra, dl_over_cl
+from cmbhpc.sky.pixels import PATCHES, patch_slice, ring_geometry, ring_indices
+from cmbhpc.spectra import Spectra, dl_over_cl, triangular_root
+
+PAIRS = {"TT": (0, 0), "TE": (0, 1), "EE": (1, 1), "BB": (2, 2), "TB": (0, 2), "EB": (1, 2)}
 
 
 def covariance_root(spectra: Spectra, lmax: int) -> Floats:
@@ -27,9 +29,7 @@ def covariance_root(spectra: Spectra, lmax: int) -> Floats:
             f"the spectra at ell = {ell[np.argmin(valid)]} are no covariance:"
             " TT, EE and BB must be finite and not negative, and TE^2 at most TT EE"
         )
-    mixing = te / np.sqrt(np.where(tt > 0, tt, 1.0))
-    root = [np.sqrt(tt), mixing, np.sqrt(np.maximum(ee - mixing**2, 0.0)), np.sqrt(bb)]
-    return np.pad(root, ((0, 0), (2, 0)))
+    return np.pad(triangular_root(np.array([tt, te, ee, bb])), ((0, 0), (2, 0)))
 
 
 @lru_cache(maxsize=1)
@@ -56,8 +56,7 @@ def draw_alm(root: Floats, rng: np.random.Generator) -> Array:
 
 def synthesise(alm: Array, nside: int, patches: Sequence[int] | None = None) -> Floats:
     """(3, pixels) in NESTED order: the whole sky, or the given patches one after another."""
-    lmax = int((8 * alm.shape[1] + 1) ** 0.5 - 3) // 2
-    geometry = ring_geometry(nside, patches)
+    lmax, geometry = _band_limit(alm), ring_geometry(nside, patches)
     if nside == 1:  # twelve pixels, in the same order either way
         indices: list[Ints] = [np.arange(12)]
     else:
@@ -80,3 +79,34 @@ def synthesise(alm: Array, nside: int, patches: Sequence[int] | None = None) -> 
             for index, patch in zip(indices, target, strict=True):
                 source.take(index, out=patch, mode="wrap")  # the default mode copies `out`
     return nested.reshape(3, -1)
+
+
+def analyse(sky: Floats, lmax: int, *, iterations: int = 0) -> Array:
+    """a_lm of a NESTED sky of I, or of I, Q and U: by plain sums, or else by least squares."""
+    nside = int(np.sqrt(sky.shape[1] // 12))
+    rings = np.empty_like(sky)
+    for patch in range(PATCHES):
+        rings[:, ring_indices(nside, patch)] = sky[:, patch_slice(nside, patch)]
+    parts = []
+    for spin, maps in [(0, rings[:1]), (2, rings[1:])][: 1 + (len(sky) > 1)]:
+        given = {"map": maps, "lmax": lmax, "spin": spin, "nthreads": thread_count()}
+        given |= ring_geometry(nside)
+        if iterations:
+            parts.append(ducc0.sht.pseudo_analysis(**given, maxiter=iterations, epsilon=1e-8)[0])
+        else:
+            parts.append(ducc0.sht.adjoint_synthesis(**given) * (4 * np.pi / sky.shape[1]))
+    return np.vstack(parts)
+
+
+def cross_spectra(alm: Array) -> Floats:
+    """C_ell (`PAIRS`, ell) from ell = 0."""
+    lmax = _band_limit(alm)
+    ell, spectra = _multipoles(lmax), []
+    for first, second in PAIRS.values():
+        products = (alm[first] * np.conj(alm[second])).real
+        spectra.append(2 * np.bincount(ell, products) - products[: lmax + 1])
+    return np.asarray(np.array(spectra) / (2 * np.arange(lmax + 1) + 1))
+
+
+def _band_limit(alm: Array) -> int:
+    return int((8 * alm.shape[1] + 1) ** 0.5 - 3) // 2

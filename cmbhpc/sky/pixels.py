@@ -11,6 +11,7 @@ from cmbhpc.arrays import Array, Floats, Ints
 from cmbhpc.errors import InputError
 
 PATCHES = 48  # the paper's "order 2": a patch is a pixel at nside 2, and is contiguous in NESTED
+SHAPES = 5
 MAX_NSIDE = 2048
 
 
@@ -72,3 +73,14 @@ def ring_indices(nside: int, patch: int) -> Ints:
     """Where a patch's pixels lie in a RING map."""
     part = patch_slice(nside, patch)
     return np.asarray(Healpix_Base(nside, "NEST").nest2ring(np.arange(part.start, part.stop)), "i4")
+
+
+def twin_patch(patch: int) -> int:
+    """The first patch that a turn about the pole puts on this one, pixel for pixel."""
+    return patch // 16 * 16 + patch % 4
+
+
+def patch_shapes(patches: Ints) -> Ints:
+    """From 0 to `SHAPES` - 1. Patches of one shape are turned or mirrored copies; whole skies 0."""
+    by_face_row = np.array([[0, 1, 1, 2], [3, 4, 4, 3], [2, 1, 1, 0]])
+    return np.where(patches < 0, 0, by_face_row[patches // 16, patches % 4])

@@ -56,9 +56,7 @@ def simulate_sky(
         _check_patches(np.asarray(patches), nside)
     weights = None if mask is None else _checked_mask(mask, nside)
 
-    window = windows.gaussian_beam(beam, lmax)
-    if pixel_window:
-        window = window * windows.pixel_window(nside, lmax)
+    window = windows.smoothing(nside, lmax, beam, pixel_window)
     root = covariance_root(spectra, lmax) * window[[0, 1, 1, 1]]
     sky = synthesise(draw_alm(root, _stream(seed, 0)), nside, patches)
 

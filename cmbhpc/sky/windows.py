@@ -15,6 +15,10 @@ _SEPARATIONS = 1000
 _FINE_NSIDE = 2**29
 
 
+def smoothing(nside: int, lmax: int, beam: float, by_pixels: bool) -> Floats:
+    return gaussian_beam(beam, lmax) * (pixel_window(nside, lmax) if by_pixels else 1.0)
+
+
 def gaussian_beam(fwhm: float, lmax: int) -> Floats:
     """`fwhm` in arcmin (Challinor et al. 2000, Phys. Rev. D 62, 123002)."""
     ell, spin = np.arange(lmax + 1), np.array([[0], [2]])

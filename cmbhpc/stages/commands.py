@@ -7,7 +7,8 @@ if TYPE_CHECKING:
     from cmbhpc.stages.job import Job
 
 THEORIES = ("emulator", "cvae", "camb")
-NO_RESULT = 3  # the exit code of a chain that may not be reported
+NETWORKS = {"train cvae": "cvae", "train sphere": "sphere"}  # and their sections of the settings
+NO_RESULT = 3  # the exit code of a chain or a prediction that may not be reported
 
 
 class Command(NamedTuple):
@@ -21,8 +22,12 @@ COMMANDS = {
     "generate spectra": Command("generate_spectra", "generate_spectra", "CAMB spectra, under MPI"),
     "generate binned": Command("generate_spectra", "generate_binned", "the CVAE's training rows"),
     "generate maps": Command("generate_maps", "generate_maps", "magnetised skies, under MPI"),
+    "generate bands": Command("generate_bands", "generate_bands", "the skies' band powers"),
     "train emulator": Command("train_emulator", "train_emulator", "fit the emulator"),
     "train cvae": Command("train_cvae", "train_cvae", "train the CVAE, alone or under torchrun"),
+    "train sphere": Command("train_sphere", "train_sphere", "train the network that reads maps"),
+    "calibrate": Command("calibrate", "calibrate", "calibrate that network's errors, and judge it"),
+    "exact": Command("exact", "exact", "sample the exact likelihood of whole test skies"),
     "sample": Command("sample", "sample", "sample the posterior with emcee"),
     "report": Command("report", "report", "print the tables and draw the triangle plot"),
     "status": Command("status", "status", "what is done in a run folder, and what is not"),

@@ -98,7 +98,7 @@ def generate_maps(job: Job) -> None:
     generate(
         job,
         job.maps,
-        partial(_skies, plan, templates, mask),
+        partial(draw_skies, plan, templates, mask),
         rows=plan.skies,
         shard_rows=chosen.shard_skies or automatic,
         row_bytes=None,
@@ -116,7 +116,9 @@ def generate_maps(job: Job) -> None:
     )
 
 
-def _skies(plan: Plan, templates: Templates, mask: Floats | None, start: int, stop: int) -> Rows:
+def draw_skies(
+    plan: Plan, templates: Templates, mask: Floats | None, start: int, stop: int
+) -> Rows:
     chosen, visible = plan.chosen, visible_patches(mask)
     maps: list[Floats] = []
     rows: list[dict[str, float]] = []
@@ -132,7 +134,7 @@ def _skies(plan: Plan, templates: Templates, mask: Floats | None, start: int, st
             else None
         )
         with threadpool_limits(1, "blas"):  # the last bit of a BLAS sum can depend on the threads
-            spectra = templates.spectra(point)
+            spectra = templates.spectra(design.box.fixed | point)
         pixels = simulate_sky(
             spectra,
             nside=chosen.nside,

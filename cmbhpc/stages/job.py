@@ -30,6 +30,8 @@ from cmbhpc.store.run import CHAIN_NUMBERS, Product, RunFolder
 from cmbhpc.store.tensors import load_tensors, save_tensors
 
 REPORT_FILES = ("results/report.json", "results/triangle.p[nd][gf]")
+MAP_FIGURES = tuple(f"results/{name}.p[nd][gf]" for name in ("recovery", "reliability", "exact"))
+PREDICTIONS = "predictions.safetensors"
 _SKY_FILE = "sky.safetensors"
 
 
@@ -201,12 +203,36 @@ class Job:
         recipe["maps"]["mask"] = file_checksum(Path(mask)) if mask else ""
         return Product("maps", "generate maps", "data/maps", recipe, (self.templates,))
 
+    @cached_property
+    def bands(self) -> Product:
+        return Product("bands", "generate bands", "data/bands", {}, (self.maps,))
+
+    @cached_property
+    def sphere(self) -> Product:
+        recipe = self.chosen(sphere={"checkpoint_seconds", "device", "memory"})
+        needs = (self.bands,) if self.settings.sphere.network == "harmonic" else (self.maps,)
+        return Product("sphere", "train sphere", "models/sphere", recipe, needs)
+
+    @cached_property
+    def calibration(self) -> Product:
+        recipe, needs = self.chosen("calibration"), (self.sphere, self.bands)
+        exports = ("results/sphere.json",)
+        return Product("calibration", "calibrate", "models/calibration", recipe, needs, exports)
+
+    @cached_property
+    def exact(self) -> Product:
+        """As for `chain`, stricter criteria continue the chains."""
+        recipe = self.chosen(exact={"skies", "min_ess", "max_steps", "max_seconds"})
+        exports = ("chains/exact", "results/exact.json")
+        return Product("exact", "exact", "chains/state/exact", recipe, (self.maps,), exports)
+
     def chain(self, theory: str) -> Product:
         """When to stop is no part of a chain's recipe: stricter criteria continue it."""
         sample, chain = self.chosen("sample")["sample"], self.settings.sample.chain(theory)
         recipe = self.chosen("seed", "parameters", "camb") | self._noise_recipe()
         recipe["sample"] = {key: sample[key] for key in ("priors", "bounds", "calibration", "move")}
         recipe["sample"] |= {"ensembles": chain.ensembles, "walkers": chain.walkers}
+        recipe["sample"] |= {"field": sample["field"]} if self.settings.sample.field.table else {}
         recipe["data"] = {
             "spectra": sorted(set(self.settings.data.spectra)),
             "band_powers": fingerprint(self.planck.data) if self.planck else "simulated",

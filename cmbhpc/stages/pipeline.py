@@ -8,11 +8,14 @@ from cmbhpc.errors import LaunchError
 from cmbhpc.runtime.launch import ALONE, gpu_count, mpirun, run_command, torchrun
 from cmbhpc.runtime.pools import pool_name
 from cmbhpc.settings.layers import to_toml
-from cmbhpc.stages.commands import NO_RESULT, THEORIES, run_stage
+from cmbhpc.stages.commands import NETWORKS, NO_RESULT, THEORIES, run_stage
 from cmbhpc.stages.generate_maps import check_maps
 from cmbhpc.stages.job import Job
 from cmbhpc.stages.sample import check_sampling
+from cmbhpc.stages.sphere_checks import check_exact, check_input_size, check_sphere, why_no_exact
 from cmbhpc.stages.train_emulator import check_design
+
+SAMPLERS = ("sample", "exact")
 
 
 def run_pipeline(job: Job) -> int:
@@ -26,7 +29,7 @@ def run_pipeline(job: Job) -> int:
     for number, stage in enumerate(stages, start=1):
         job.say(f"[{number}/{len(stages)}] cmbhpc {stage}")
         code = _launch(job, stage, *launchers[stage]) if launchers else _in_these_ranks(job, stage)
-        if code and not (code == NO_RESULT and stage.startswith("sample")):
+        if code and not (code == NO_RESULT and stage.startswith(SAMPLERS)):
             return code
         outcome = outcome or code
     job.say(f"Finished in {time.monotonic() - started:.0f} s")
@@ -45,20 +48,29 @@ def _checked_stages(job: Job) -> list[str]:
     stages += [f"sample --theory {theory}" for theory in theories]
     if settings.maps.cosmologies:
         check_maps(job)
-        stages.append("generate maps")
+        check_sphere(job)
+        check_input_size(job, "harmonic")
+        stages += ["generate maps", "generate bands", "train sphere", "calibrate"]
+        if not why_no_exact(job):
+            check_exact(job)
+            stages.append("exact")
     return [*stages, "report"]
 
 
 def _launchers(job: Job, stages: list[str]) -> dict[str, tuple[Sequence[str], int]]:
     """The words that start each stage, and its number of ranks."""
     settings, ranks = job.settings, job.settings.launch.ranks
-    gpus = 0 if settings.cvae.device == "cpu" else gpu_count()
-    if settings.cvae.device == "cuda" and not gpus:
-        raise LaunchError("cvae.device is cuda, but torch finds no GPU")
-    on_mpi = ("generate", "sample") if settings.sample.pool == "mpi" else ("generate",)
+    on_mpi = ("generate", "calibrate", *(SAMPLERS if settings.sample.pool == "mpi" else ()))
     under_mpi = (mpirun(settings.launch.mpirun, ranks), ranks)
     launchers = {stage: under_mpi if stage.startswith(on_mpi) else (ALONE, 1) for stage in stages}
-    return launchers | {"train cvae": (torchrun(gpus or ranks), gpus or ranks)}
+    devices = {s: getattr(settings, NETWORKS[s]).device for s in stages if s in NETWORKS}
+    gpus = 0 if set(devices.values()) == {"cpu"} else gpu_count()
+    for stage, device in devices.items():
+        if device == "cuda" and not gpus:
+            raise LaunchError(f"{NETWORKS[stage]}.device is cuda, but torch finds no GPU")
+        count = gpus if gpus and device != "cpu" else ranks
+        launchers[stage] = (torchrun(count), count)
+    return launchers
 
 
 def _in_these_ranks(job: Job, stage: str) -> int:

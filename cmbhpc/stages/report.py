@@ -11,6 +11,7 @@ from cmbhpc.runtime.seeds import stream
 from cmbhpc.runtime.world import World
 from cmbhpc.stages.commands import THEORIES
 from cmbhpc.stages.job import REPORT_FILES, Job
+from cmbhpc.stages.report_maps import report_maps
 from cmbhpc.stages.train_emulator import camb_rows
 from cmbhpc.store.files import read_json, write_json
 from cmbhpc.store.tensors import MODEL_FILE
@@ -20,6 +21,7 @@ def report(job: Job) -> None:
     if not job.world.is_root:
         return
     job, folder = replace(job, world=World()), job.run.path / "results"
+    has_maps = report_maps(job)
     results = {
         theory: read_json(folder / f"{theory}.json")
         for theory in THEORIES
@@ -28,7 +30,8 @@ def report(job: Job) -> None:
     accuracy, speeds = _accuracy(job), compare_speeds(results)
     job.run.remove(REPORT_FILES)
     if not (results or accuracy):
-        show(f"{job.run.path} has nothing to report with these settings: see `cmbhpc status`")
+        if not has_maps:
+            show(f"{job.run.path} has nothing to report with these settings: see `cmbhpc status`")
         return
     write_json(folder / "report.json", {"accuracy": accuracy, "speed": [*map(asdict, speeds)]})
     if accuracy:
@@ -38,9 +41,9 @@ def report(job: Job) -> None:
     if any(speed.rate_is_projected for speed in speeds):
         hours = job.settings.sample.camb.min_ess / (speeds[-1].ess_per_core_second or 0) / 3600
         show(
-            "\nProjected: from CAMB's measured time an evaluation and the surrogate's evaluations an"
-            f" effective sample. {job.settings.sample.camb.min_ess:g} effective samples would take"
-            f" CAMB a projected {60 * hours:.0f} core-minutes."
+            "\nProjected: from CAMB's measured time an evaluation and the surrogate's evaluations"
+            f" an effective sample. {job.settings.sample.camb.min_ess:g} effective samples would"
+            f" take CAMB a projected {60 * hours:.0f} core-minutes."
         )
     show("", *(f"{theory}: {verdict(result)}" for theory, result in results.items()))
     if accepted := [result for result in results.values() if result["accepted"]]:

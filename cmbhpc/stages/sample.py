@@ -12,7 +12,13 @@ from cmbhpc.inference.getdist_files import write_getdist
 from cmbhpc.inference.posterior import Posterior, Prior
 from cmbhpc.inference.sampler import Chain, Posteriors, Sampler, evaluate
 from cmbhpc.inference.summary import check_against, check_problems, constraints, cut_offs
-from cmbhpc.inference.theories import camb_theory, cvae_theory, emulator_theory
+from cmbhpc.inference.theories import (
+    camb_theory,
+    cvae_theory,
+    emulator_theory,
+    field_band_powers,
+    with_field,
+)
 from cmbhpc.loading import load_cvae, load_emulator
 from cmbhpc.report.tables import parameter_table, show, verdict
 from cmbhpc.runtime.pools import Workers, open_pool, pool_name
@@ -64,6 +70,9 @@ def _posteriors(job: Job, theory: str) -> Posteriors:
         theories[theory] = emulator_theory(load_emulator(job.run.folder(job.emulator)), job.binning)
     if theory == "cvae":
         theories[theory] = cvae_theory(load_cvae(job.run.folder(job.cvae)))
+    if (field := job.settings.sample.field).table:
+        modes = job.world.on_root(lambda: field_band_powers(field, job.binning))
+        theories = {name: with_field(each, field, modes) for name, each in theories.items()}
     prior = Prior.from_settings(job.box, job.settings.sample)
     return {name: Posterior(each, job.experiment, prior) for name, each in theories.items()}
 

@@ -8,6 +8,7 @@ from cmbhpc.runtime.mpi import join_world
 from cmbhpc.runtime.world import World, under_torchrun
 from cmbhpc.settings.layers import load_settings
 from cmbhpc.settings.schema import Settings
+from cmbhpc.stages.commands import NETWORKS
 from cmbhpc.stages.job import Job
 from cmbhpc.store.run import CONFIG, RunFolder
 
@@ -16,7 +17,7 @@ def start_job(
     command: str, out: Path, config: Path | None, assignments: Sequence[str], planck: str | None
 ) -> Job:
     """`run` is described by its options alone; a stage goes on from the folder's settings."""
-    if under_torchrun() and command == "train cvae":
+    if under_torchrun() and command in NETWORKS:
         from cmbhpc.runtime.ddp import TorchWorld
 
         world: World = TorchWorld()

@@ -2,6 +2,7 @@
 
 from cmbhpc.stages.commands import THEORIES
 from cmbhpc.stages.job import Job
+from cmbhpc.stages.sphere_checks import why_no_exact
 from cmbhpc.store.run import Product
 
 
@@ -12,7 +13,9 @@ def status(job: Job) -> None:
     for product in (*spectra, *job.templates.needs, job.templates):
         print(f"{product.name:15} {_state(job, product)}")
     try:
-        print(f"{'maps':15} {_state(job, job.maps)}")
+        exact = () if why_no_exact(job) else (job.exact,)
+        for product in (job.maps, job.bands, job.sphere, job.calibration, *exact):
+            print(f"{product.name:15} {_state(job, product)}")
     except FileNotFoundError as error:
         print(f"{'maps':15} unknown without the mask, {error.filename}")
 

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from cmbhpc.models.pseudo_conv import FirstBlock
 from cmbhpc.runtime.ddp import Replicas
 
 
@@ -52,12 +53,14 @@ class GlobalBatchNorm(nn.BatchNorm1d):
 
 
 def synchronise_batch_norm(module: nn.Module, replicas: Replicas) -> None:
-    """Replace every `BatchNorm1d` within `module`, if there is more than one rank."""
+    """Make every batch norm within `module` use the global batch."""
     for name, child in module.named_children():
         if type(child) is nn.BatchNorm1d and replicas.size > 1:
             shared = GlobalBatchNorm(child.num_features, child.eps, child.momentum).to(child.weight)
             shared.load_state_dict(child.state_dict())
             shared.replicas = replicas
             setattr(module, name, shared)
+        elif isinstance(child, FirstBlock):
+            child.total = replicas.total
         else:
             synchronise_batch_norm(child, replicas)

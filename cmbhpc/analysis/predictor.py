@@ -1,0 +1,192 @@
+"""From a user's map to calibrated parameters, or to the reason why there are none."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import ndtri
+
+from cmbhpc.analysis.calibration import Calibrators
+from cmbhpc.analysis.familiarity import Familiarity
+from cmbhpc.arrays import Array, Floats
+from cmbhpc.errors import InputError, UnfamiliarMap
+from cmbhpc.models.sphere import Moments, Sphere, log_band_powers
+from cmbhpc.sky.bands import BandMeter
+from cmbhpc.sky.footprint import WHOLE_SKY
+from cmbhpc.sky.pixels import PATCHES, visible_patches
+from cmbhpc.training.response_fit import Measured
+
+FIELD = "B1Mpc"
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """`covariance` is `aleatoric` plus `epistemic`, each in the order of `names`.
+
+    `detected` is None if the network cannot tell, since it has seen no sky without a field.
+    Without a detection, `upper_limit` holds the 95% limit on B1Mpc in nG.
+    """
+
+    names: tuple[str, ...]
+    mean: dict[str, float]
+    std: dict[str, float]
+    covariance: list[list[float]]
+    aleatoric: list[list[float]]
+    epistemic: list[list[float]]
+    detected: bool | None
+    upper_limit: float | None
+    patch: int | None
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """A trained network with its calibration and its check of maps.
+
+    Attributes
+    ----------
+    threshold
+        A field is detected where its mean is more standard deviations than this above zero.
+    """
+
+    sphere: Sphere
+    calibrators: Calibrators
+    familiarity: Familiarity
+    method: str
+    weight_samples: int
+    threshold: float | None = None
+
+    @property
+    def nside(self) -> int:
+        return self.sphere.nside
+
+    @property
+    def box(self) -> dict[str, tuple[float, float]]:
+        """The range of each parameter, {name: (low, high)}."""
+        return self.sphere.box
+
+    @property
+    def error(self) -> dict[str, float]:
+        return self.sphere.error
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.sphere.architecture.targets
+
+    def predict(
+        self, sky: ArrayLike, *, patch: int | None = None, weighted: bool = False
+    ) -> Prediction:
+        """From I, Q and U (3, pixels) in muK, NESTED, with HEALPix's sign of U and NaN for gaps.
+
+        The training mask is applied, unless the map is `weighted` by it already. A network that
+        was trained on patches reads `patch`, or else the first that is complete.
+
+        Raises
+        ------
+        UnfamiliarMap
+            If the map is unlike the training skies.
+        """
+        pixels, patch = self._input(np.asarray(sky), patch, weighted)
+        measured, features = self.read(pixels, patch)
+        found = self.calibrated(self.sphere.moments(features, self.weight_samples))
+        if objections := self.objections(measured, found.mean[0]):
+            raise UnfamiliarMap(*objections)
+        detected = None if self.threshold is None else bool(self.detects(found)[0])
+        return Prediction(
+            self.names,
+            *(dict(zip(self.names, v[0].tolist(), strict=True)) for v in (found.mean, found.std)),
+            covariance=found.covariance[0].tolist(),
+            aleatoric=found.aleatoric[0].tolist(),
+            epistemic=found.epistemic[0].tolist(),
+            detected=detected,
+            upper_limit=float(self.upper_limit(found)[0]) if detected is False else None,
+            patch=None if patch == WHOLE_SKY else patch,
+        )
+
+    @cached_property
+    def _meter(self) -> BandMeter:
+        return BandMeter(self.sphere.footprint)
+
+    def read(self, pixels: Floats, patch: int) -> tuple[Measured, Floats]:
+        """The band powers and the network's features of one map as it is stored, unchecked."""
+        powers, textures = self._meter(pixels, patch)
+        row = Measured(np.empty((1, 0)), np.array([patch]), powers[None], textures[None])
+        inputs = pixels[None] if self.sphere.reads_pixels else log_band_powers(row.powers)
+        return row, self.sphere.features(inputs, row.patches)
+
+    def calibrated(self, raw: Moments, method: str = "") -> Moments:
+        return raw.scaled(self.calibrators.factors(method or self.method, raw.mean, raw.std))
+
+    def objections(self, row: Measured, mean: Floats) -> list[str]:
+        box = self.sphere.domain
+        guess = (box.low + box.high) / 2
+        guess[self.sphere.columns] = np.nan_to_num(mean)
+        guessed = Measured(guess[None], row.patches, row.powers, row.textures)
+        return self.familiarity.objections(guessed, offset_matters=self.sphere.reads_pixels)
+
+    def significance(self, found: Moments) -> Floats:
+        return np.asarray((found.mean / found.std)[:, self.names.index(FIELD)])
+
+    def detects(self, found: Moments) -> Array:
+        return np.asarray(self.significance(found) > (self.threshold or np.inf))
+
+    def upper_limit(self, found: Moments) -> Floats:
+        limit = (found.mean + ndtri(0.95) * found.std)[:, self.names.index(FIELD)]
+        return np.asarray(np.minimum(limit, self.box[FIELD][1]))
+
+    def _input(self, sky: Array, patch: int | None, weighted: bool) -> tuple[Floats, int]:
+        footprint = self.sphere.footprint
+        nside = round((sky.shape[-1] / 12) ** 0.5) if sky.ndim == 2 else 0
+        if sky.shape != (3, 12 * nside**2) or sky.dtype.kind not in "fiu":
+            raise InputError(f"a sky is I, Q and U as numbers (3, 12 nside^2), not {sky.shape}")
+        if nside != self.nside:
+            raise UnfamiliarMap(
+                f"its nside is {nside}, but the network was trained at {self.nside}. Resampling"
+                f" changes a map's spectra: train with maps.nside = {nside}"
+            )
+        # Beyond 10^20 is HEALPix's UNSEEN. Zeros in all three are a mask that was multiplied in.
+        gaps = ~(np.abs(sky) < 1e20).all(axis=0) | ~sky.any(axis=0)
+        missing = gaps if footprint.mask is None else gaps & (footprint.mask > 0)
+        patch = self._choose_patch(missing, patch)
+        part, weights = footprint.part(patch), footprint.weights(patch)
+        if count := np.count_nonzero(missing[part]):
+            where = "" if patch == WHOLE_SKY else f" of patch {patch}"
+            raise UnfamiliarMap(
+                f"{count:,} pixels{where} ({count / np.count_nonzero(weights):.2%}) are masked or"
+                " missing that every training sky had: train with this mask as maps.mask"
+            )
+        pixels = np.where(gaps[part], 0, sky[:, part]).astype(np.float32)
+        return pixels * (weights > 0 if weighted else weights), patch
+
+    def _choose_patch(self, missing: Array, patch: int | None) -> int:
+        footprint = self.sphere.footprint
+        if not footprint.patches:
+            if patch is not None:
+                raise InputError("this network was trained on whole skies, so it takes no patch")
+            return WHOLE_SKY
+        visible = visible_patches(footprint.mask)
+        if patch is None:
+            return int(visible[missing.reshape(PATCHES, -1).sum(axis=1)[visible].argmin()])
+        if patch not in visible:
+            raise InputError(f"patch must be from 0 to {PATCHES - 1}, and not under the mask")
+        return int(patch)
+
+    def to_stored(self) -> tuple[dict[str, Array], dict[str, Any]]:
+        (arrays, facts), (more, known) = self.sphere.to_stored(), self.familiarity.to_stored()
+        own = {name: getattr(self, name) for name in ("method", "weight_samples", "threshold")}
+        facts |= known | {"model": "predictor", "predictor": own}
+        return arrays | more | self.calibrators.to_arrays(), facts
+
+    @classmethod
+    def from_stored(cls, arrays: Mapping[str, Array], facts: Mapping[str, Any]) -> "Predictor":
+        return cls(
+            Sphere.from_stored(arrays, facts),
+            Calibrators.from_arrays(arrays),
+            Familiarity.from_stored(arrays, facts),
+            **facts["predictor"],
+        )
