@@ -11,9 +11,13 @@ from cmbhpc.experiments.gaussian import Experiment
 from cmbhpc.runtime.ddp import TorchWorld, replicas
 from cmbhpc.runtime.world import World
 from cmbhpc.settings.schema import Cvae
+from cmbhpc.settings.sphere import Sphere
+from cmbhpc.sky.footprint import Footprint
 from cmbhpc.training.batches import Batches
 from cmbhpc.training.cvae_objective import CvaeObjective, new_cvae, training_table
 from cmbhpc.training.loop import Trainer
+from cmbhpc.training.sphere_objective import SphereObjective, new_sphere
+from cmbhpc.training.sphere_objective import training_table as training_table_of_maps
 
 BOX = Box({"H0": (60.0, 70.0), "ns": (0.9, 1.0)}, {})
 EXPERIMENT = Experiment("made up", planck_binning(), np.zeros(215), np.diag(np.linspace(1, 9, 215)))
@@ -38,11 +42,24 @@ def made_up(copies, **settings):
     return Trainer(CvaeObjective(model, chosen).double(), chosen, copies), batches
 
 
+def made_up_skies(copies, network):
+    """The same for a network that reads maps, with its batches streamed."""
+    chosen = Sphere(network=network, batch=7, optimiser="adamw")
+    model = new_sphere(chosen, BOX, Footprint(64, 191, patches=True), seed=1)
+    rng = np.random.default_rng(0)
+    inputs, points = rng.normal(size=(21, *model.input_shape)), BOX.scale(rng.random((21, 2)))
+    table = training_table_of_maps(model, inputs, rng.choice([3, 17], 21), points).astype(float)
+    place = {"replicas": copies, "seed": 2, "purpose": "x", "memory": 0}
+    batches = Batches(lambda a, b: table[a:b], range(21), batch=7, **place)
+    return Trainer(SphereObjective(model, chosen, 21).double(), chosen, copies), batches
+
+
 def steps(world):
     found = {}
     with replicas(world, "cpu") as copies:
-        for recipe in ("paper", "tuned"):
-            trainer, batches = made_up(copies, recipe=recipe)
+        cases = {recipe: made_up(copies, recipe=recipe) for recipe in ("paper", "tuned")}
+        cases |= {f"{n} network": made_up_skies(copies, n) for n in ("paper", "graph", "harmonic")}
+        for recipe, (trainer, batches) in cases.items():
             for step, batch in enumerate(batches.epoch(0)):
                 trainer.train_step(batch, 1e-3)
                 if step == 0:

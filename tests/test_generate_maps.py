@@ -18,6 +18,8 @@ SMALL = (
     "templates.primary_rows=60",
     "templates.held_out=3",
     "maps.cosmologies=20",
+    "maps.realisations=2",
+    "maps.validation=0.15",
     "maps.external=3",
 )
 

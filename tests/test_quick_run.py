@@ -6,6 +6,8 @@ import getdist
 import numpy as np
 import pytest
 from helpers import cli, result
+from scipy.integrate import cumulative_trapezoid
+from scipy.optimize import least_squares
 
 import cmbhpc
 from cmbhpc.spectra import knox_variance
@@ -132,3 +134,32 @@ def test_the_training_rows_are_marked_as_emulated(quick):
     rows = cmbhpc.open_dataset(quick[0] / "data/binned")
     assert (len(rows), rows.manifest["source"]) == (1_000_000, "emulated")
     assert [rows[kind].shape[1] for kind in ("tt", "te", "ee")] == [83, 66, 66]
+
+
+def test_an_upper_limit_on_the_field_from_plik_lite(models, plik):
+    """Against a profile likelihood that is built from the public functions."""
+    field = ("sample.field.B1Mpc=[0, 8]", "sample.field.beta=17", "sample.check_points=16")
+    assert "(95%)" in cli("sample", models, *field, options=("--planck", plik))
+    found = result(models, "emulator")["parameters"]
+    assert found["B1Mpc"]["kind"] == "upper limit"
+
+    emulator, experiment = cmbhpc.load(models / "models/emulator"), cmbhpc.load_experiment(plik)
+    modes = cmbhpc.pmf_spectra(B1Mpc=1, beta=17, lmax=2508).values()
+    unit = sum(mode.stacked() for mode in modes)
+
+    def chi2(strength):
+        def misfit(pulls):
+            point = {
+                n: found[n]["mean"] + found[n]["std"] * p for n, p in zip(NAMES, pulls, strict=True)
+            }
+            total = emulator.spectra(point).stacked() + strength**4 * unit
+            theory = experiment.binning(cmbhpc.Spectra.from_stacked(emulator.ell, total))
+            return [*experiment.whiten(theory - experiment.data), (point["tau"] - 0.0506) / 0.0086]
+
+        return 2 * least_squares(misfit, np.zeros(6)).cost
+
+    strengths = np.linspace(0, 1.4 * found["B1Mpc"]["limit"], 29)
+    profile = np.array([chi2(strength) for strength in strengths])
+    below = cumulative_trapezoid(np.exp((profile.min() - profile) / 2), strengths, initial=0)
+    expected = np.interp(0.95, below / below[-1], strengths)
+    assert found["B1Mpc"]["limit"] == pytest.approx(expected, rel=0.04)

@@ -135,7 +135,11 @@ def dense_laplacian(nside, pixels):
 
 @pytest.mark.parametrize(
     ("nside", "first", "seen"),
-    [(4, 0, np.ones(192, bool)), (16, 17 * 64, np.ones(64, bool)), (4, 0, galactic_mask(4, 20) > 0)],
+    [
+        (4, 0, np.ones(192, bool)),
+        (16, 17 * 64, np.ones(64, bool)),
+        (4, 0, galactic_mask(4, 20) > 0),
+    ],
     ids=["sky", "patch", "masked"],
 )
 def test_chebyshev_convolution_against_a_dense_filter(nside, first, seen):

@@ -4,13 +4,14 @@ Arrays are (rows, targets). Neither method moves a mean or a correlation.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
 from cmbhpc.arrays import Array, Floats
 
 METHODS = ("uncalibrated", "variance_scaling", "gp_normal")
+INTERVALS = (68, 95)  # per cent
 _INDUCING_POINTS = 128
 _LENGTHS = (0.5, 1.0, 2.0, 4.0)  # in standard deviations of the predicted means
 _AMPLITUDES = (0.0, 0.1, 0.3, 1.0)  # of the log variance
@@ -99,10 +100,26 @@ def _laplace(basis: Floats, squares: Floats, worth: float) -> tuple[float, Float
 
 @dataclass(frozen=True, eq=False)
 class Calibrators:
-    """Both methods, fitted to the same rows."""
+    """Both methods, and intervals for each, all from the same rows.
+
+    Attributes
+    ----------
+    reaches : (`METHODS`, `INTERVALS`, targets)
+        The half-widths, in standard deviations, that held the truth as often as they should.
+        A posterior that fills its prior is far from Gaussian, and 1 and 2 would not do.
+    """
 
     scaling: Floats
     process: GpNormal
+    reaches: Floats
+
+    @classmethod
+    def fit(cls, mean: Floats, std: Floats, truth: Floats, *, worth: float = 1.0) -> "Calibrators":
+        process = GpNormal.fit(mean, std, truth, worth=worth)
+        fitted = cls(variance_scaling(mean, std, truth), process, np.empty(0))
+        pulls = [(truth - mean) / std / fitted.factors(method, mean, std) for method in METHODS]
+        reaches = np.percentile(np.abs(pulls), INTERVALS, axis=1, method="weibull")
+        return replace(fitted, reaches=reaches.swapaxes(0, 1))
 
     def factors(self, method: str, mean: Floats, std: Floats) -> Floats:
         if method == "gp_normal":
@@ -110,8 +127,11 @@ class Calibrators:
         return np.ones_like(std) * (self.scaling if method == "variance_scaling" else 1.0)
 
     def to_arrays(self) -> dict[str, Array]:
-        return {"variance_scaling": self.scaling, **self.process.to_arrays()}
+        return {
+            "variance_scaling": self.scaling,
+            "reaches": self.reaches,
+        } | self.process.to_arrays()
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> "Calibrators":
-        return cls(arrays["variance_scaling"], GpNormal.from_arrays(arrays))
+        return cls(arrays["variance_scaling"], GpNormal.from_arrays(arrays), arrays["reaches"])

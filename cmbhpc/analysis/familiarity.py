@@ -1,6 +1,6 @@
 """Whether a map could have come from the training set. A network answers confidently either way."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,6 +17,7 @@ _GROUPS = 12  # of neighbouring bands: a contaminant is smooth in ell, so its pu
 _KEPT = 99.8  # per cent of the stored skies pass at their true parameters
 _TEXTURE_SIGMAS = 5.0
 _STARTS = (0.25, 0.75)  # of the box, where the search starts again
+_STORED = ("bands", "groups", "textures", "limits")
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,19 +67,19 @@ class Familiarity:
     def _spectral_objections(self, row: Measured) -> list[str]:
         box, limit = self.response.templates.domain, self.limits[0]
 
-        def residuals(unit: Floats) -> Floats:
-            expected = self.response(box.scale(unit[None]), row.shapes)
-            return self._residuals(row.powers, expected, row.shapes).ravel()
+        def residuals(units: Floats) -> Floats:
+            shapes, powers = (each.repeat(len(units), axis=0) for each in (row.shapes, row.powers))
+            expected = self.response(box.scale(units), shapes)
+            return self._residuals(powers, expected, shapes).reshape(len(units), -1)
 
-        guess = np.clip((row.points[0] - box.low) / (box.high - box.low), 1e-4, 1 - 1e-4)
-        best, lowest = guess, np.sum(residuals(guess) ** 2)
+        guess = np.clip((row.points[0] - box.low) / (box.high - box.low), 1e-3, 1 - 1e-3)
+        fits = []
         for start in (guess, *(np.full_like(guess, each) for each in _STARTS)):
-            if lowest > limit:
-                fit = least_squares(residuals, start, bounds=(0, 1), diff_step=1e-4, max_nfev=60)
-                best, lowest = (fit.x, 2 * fit.cost) if 2 * fit.cost < lowest else (best, lowest)
-        if lowest <= limit:
-            return []
-        pulls, edges = residuals(best).reshape(len(PAIRS), -1), self.response.edges
+            fits.append(_descend(residuals, start, limit))
+            if fits[-1] @ fits[-1] <= limit:
+                return []
+        best = min(fits, key=lambda fit: fit @ fit)
+        lowest, pulls, edges = best @ best, best.reshape(len(PAIRS), -1), self.response.edges
         kind, group = np.unravel_index(np.abs(pulls).argmax(), pulls.shape)
         ends = edges[[*_group_starts(len(edges) - 1), -1]]
         return [
@@ -98,7 +99,25 @@ class Familiarity:
         return cls(Response.from_stored(arrays, facts), *own)
 
 
-_STORED = ("bands", "groups", "textures", "limits")
+class _GoodEnough(Exception):
+    """Ends a search."""
+
+
+def _descend(residuals: Callable[[Floats], Floats], start: Floats, enough: float) -> Floats:
+    """The residuals at a minimum in the unit cube, or at the first point that is good enough."""
+
+    def slopes(unit: Floats) -> Floats:
+        steps = np.where(unit > 0.5, -1e-5, 1e-5)
+        values = residuals(np.vstack([unit, unit + np.diag(steps)]))
+        if values[0] @ values[0] <= enough:
+            raise _GoodEnough(values[0])
+        return np.asarray((values[1:] - values[0]).T / steps)
+
+    try:
+        fit = least_squares(lambda unit: residuals(unit[None])[0], start, slopes, (0, 1), ftol=1e-4)
+    except _GoodEnough as early:
+        return np.asarray(early.args[0])
+    return np.asarray(fit.fun)
 
 
 def _misfits(powers: Floats, expected: Floats) -> Floats:

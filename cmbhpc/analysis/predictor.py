@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
-from cmbhpc.analysis.calibration import Calibrators
+from cmbhpc.analysis.calibration import METHODS, Calibrators
 from cmbhpc.analysis.familiarity import Familiarity
 from cmbhpc.arrays import Array, Floats
 from cmbhpc.errors import InputError, UnfamiliarMap
@@ -33,6 +33,8 @@ class Prediction:
     names: tuple[str, ...]
     mean: dict[str, float]
     std: dict[str, float]
+    interval_68: dict[str, list[float]]
+    interval_95: dict[str, list[float]]
     covariance: list[list[float]]
     aleatoric: list[list[float]]
     epistemic: list[list[float]]
@@ -97,9 +99,16 @@ class Predictor:
         if objections := self.objections(measured, found.mean[0]):
             raise UnfamiliarMap(*objections)
         detected = None if self.threshold is None else bool(self.detects(found)[0])
+        mean, std, inner, outer = (
+            dict(zip(self.names, values[0].tolist(), strict=True))
+            for values in (found.mean, found.std, *self.intervals(found))
+        )
         return Prediction(
             self.names,
-            *(dict(zip(self.names, v[0].tolist(), strict=True)) for v in (found.mean, found.std)),
+            mean,
+            std,
+            inner,
+            outer,
             covariance=found.covariance[0].tolist(),
             aleatoric=found.aleatoric[0].tolist(),
             epistemic=found.epistemic[0].tolist(),
@@ -121,6 +130,13 @@ class Predictor:
 
     def calibrated(self, raw: Moments, method: str = "") -> Moments:
         return raw.scaled(self.calibrators.factors(method or self.method, raw.mean, raw.std))
+
+    def intervals(self, found: Moments) -> Floats:
+        """(`INTERVALS`, rows, targets, 2), within the prior."""
+        reaches = self.calibrators.reaches[METHODS.index(self.method), :, None, :, None]
+        ends = found.mean[..., None] + reaches * found.std[..., None] * np.array([-1, 1])
+        low, high = np.array([self.box[name] for name in self.names]).T
+        return np.asarray(np.clip(ends, low[:, None], high[:, None]))
 
     def objections(self, row: Measured, mean: Floats) -> list[str]:
         box = self.sphere.domain

@@ -15,7 +15,7 @@ from cmbhpc.sky.simulate import noise_levels
 from cmbhpc.sky.windows import smoothing
 from cmbhpc.spectra import ARCMIN, dl_over_cl, relative_root
 
-_ALL_MULTIPOLES_NSIDE = 64
+_ITERATIONS = 30
 _SEARCH_POINTS = 256
 
 
@@ -35,9 +35,8 @@ class Observation:
         return cls(templates, np.array([i * i, i * p, p * p, p * p]), noise)
 
     def __call__(self, points: Floats) -> Floats:
-        box, count = self.templates.domain, self.window.shape[1]
-        totals = [self.templates.total(box.cosmology(point))[:, :count] for point in points]
-        return np.reshape(totals, (-1, 4, count)) * self.window + self.noise
+        totals = self.templates.totals(points)[..., : self.window.shape[1]]
+        return totals * self.window + self.noise
 
     def residuals(self, measured: Floats, points: Floats) -> Floats:
         """Rows whose squares add up to -2 ln L, which is Wishart's, apart from a constant.
@@ -75,18 +74,15 @@ class Observation:
 
 
 def exact_lmax(maps: Maps) -> int:
-    """Above 2 nside, pixels give the a_lm only without noise, and only by many iterations."""
-    everything = maps.nside <= _ALL_MULTIPOLES_NSIDE and not noise_levels(maps.noise).any()
-    return min(maps.band_limit, 3 * maps.nside - 1 if everything else 2 * maps.nside)
+    """Above 2 nside the pixels no longer fix the a_lm, even without noise."""
+    return min(maps.band_limit, 2 * maps.nside)
 
 
 def measure_spectra(sky: Floats, maps: Maps) -> Floats:
     """The D_ell (4, ell) of a whole sky, to `exact_lmax`."""
-    lmax = exact_lmax(maps)
-    alm = analyse(
-        sky.astype(float), maps.band_limit, iterations=400 if lmax > 2 * maps.nside else 10
-    )
-    return np.asarray(cross_spectra(alm)[:4, 2 : lmax + 1] * dl_over_cl(np.arange(2, lmax + 1)))
+    ell = np.arange(2, exact_lmax(maps) + 1)
+    alm = analyse(sky.astype(float), maps.band_limit, iterations=_ITERATIONS)
+    return np.asarray(cross_spectra(alm)[:4, ell] * dl_over_cl(ell))
 
 
 class SkyPosterior:

@@ -20,8 +20,8 @@ def source_edges(edges: Ints, lmax: int) -> Ints:
 
 def source_powers(templates: Templates, edges: Ints, points: Floats) -> Floats:
     """(points, 4, source bands), from points of the templates' box."""
-    box, fine = templates.domain, source_edges(edges, templates.lmax)
-    return np.array([band_means(templates.total(box.cosmology(p)), fine) for p in points])
+    fine, parts = source_edges(edges, templates.lmax), np.array_split(points, len(points) // 32 + 1)
+    return np.concatenate([band_means(templates.totals(part), fine) for part in parts])
 
 
 def regressors(sources: Floats, kind: int) -> Floats:

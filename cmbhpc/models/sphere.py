@@ -63,6 +63,7 @@ class HarmonicBody(nn.Module):
 
     features = 128
     one_hot: Tensor
+    whitening: Tensor
 
     def __init__(self, bands: int) -> None:
         super().__init__()
@@ -72,11 +73,12 @@ class HarmonicBody(nn.Module):
             nn.Sequential(nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width))
             for _ in range(2)
         )
+        self.register_buffer("whitening", torch.eye(4 * bands))
         shapes = torch.tensor(patch_shapes(np.array([*range(PATCHES), -1])))
         self.register_buffer("one_hot", torch.eye(SHAPES)[shapes], persistent=False)
 
     def forward(self, logs: Tensor, patches: Tensor, centre: Tensor, spread: Tensor) -> Tensor:
-        standardised = ((logs - centre) / spread).flatten(1)
+        standardised = ((logs - centre) / spread).flatten(1) @ self.whitening
         features: Tensor = self.mix(torch.hstack([standardised, self.one_hot[patches]]))
         for block in self.blocks:
             features = features + block(features)

@@ -1,5 +1,6 @@
 """Interpolated spectra of a magnetised sky: the primary spectrum and the magnetic modes."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -19,6 +20,7 @@ from cmbhpc.spectra import Spectra, from_logs, make_positive
 
 SPLIT_ELL = 60
 NODE_SPACING = 7
+_BATCH = 32  # points whose work stays in the cache
 
 
 def small_scale_nodes(first: float, lmax: int) -> Floats:
@@ -63,20 +65,18 @@ class Family:
     small_scales: Polynomial
     knots: Floats
 
-    def __call__(self, cosmology: Mapping[str, float], nodes: Floats) -> Floats:
-        """D_ell (components, 4, ell) at every ell below `SPLIT_ELL`, then at `nodes`."""
-        count, point = len(self.components), np.array([[cosmology[n] for n in self.box.names]])
-        logs = np.empty((count, 4, SPLIT_ELL - 2 + len(nodes)))
-        large = self.large_scales(large_scale_variables(self.box, point))
-        logs[..., : SPLIT_ELL - 2] = large.reshape(count, 4, -1)
-        fitted = self.small_scales(smooth_variables(self.box, point))[0]
-        places, splines = (
-            stretched(nodes, fitted[:count, None]),
-            fitted[count:].reshape(count, -1, 4),
-        )
+    def __call__(self, points: Floats, nodes: Floats) -> Floats:
+        """D_ell (points, components, 4, ell) at every ell below `SPLIT_ELL`, then at `nodes`."""
+        count = len(self.components)
+        logs = np.empty((len(points) * count, 4, SPLIT_ELL - 2 + len(nodes)))
+        large = self.large_scales(large_scale_variables(self.box, points))
+        logs[..., : SPLIT_ELL - 2] = large.reshape(len(logs), 4, -1)
+        fitted = self.small_scales(smooth_variables(self.box, points))
+        places = stretched(nodes, fitted[:, :count].reshape(-1, 1))
+        splines = fitted[:, count:].reshape(len(logs), -1, 4)
         for target, at, coefficients in zip(logs, places, splines, strict=True):
             target[:, SPLIT_ELL - 2 :] = BSpline.construct_fast(self.knots, coefficients, 3)(at).T
-        return from_logs(logs)
+        return from_logs(logs).reshape(len(points), count, 4, -1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,23 +110,32 @@ class Templates:
     def spectra(self, parameters: Mapping[str, ArrayLike]) -> Spectra:
         """TT, TE, EE and BB for named scalars or arrays, which must lie in the box."""
         points = self.domain.points(parameters)
-        tables = np.empty((*points.shape[:-1], 4, self.lmax - 1))
-        for index in np.ndindex(points.shape[:-1]):
-            tables[index] = self.total(self.domain.cosmology(points[index]))
+        tables = self.totals(points.reshape(math.prod(points.shape[:-1]), points.shape[-1]))
+        tables = tables.reshape(*points.shape[:-1], 4, self.lmax - 1)
         return Spectra(np.arange(2, self.lmax + 1), *np.moveaxis(tables, -2, 0))
 
-    def total(self, cosmology: Mapping[str, float]) -> Floats:
-        """The table (4, ell) of one cosmology, which is not checked."""
+    def totals(self, points: Floats) -> Floats:
+        """Tables (points, 4, ell). The points are not checked."""
+        tables = np.empty((len(points), 4, self.lmax - 1))
+        for start in range(0, len(points), _BATCH):
+            self._fill(tables[start : start + _BATCH], points[start : start + _BATCH])
+        return tables
+
+    def _fill(self, tables: Floats, points: Floats) -> None:
         nodes, knots, to_coefficients, every_ell = self._resampling
-        weights = mode_weights(cosmology) | {PRIMARY: 1.0}
-        total = np.zeros((4, SPLIT_ELL - 2 + len(nodes)))
+        names = self.domain.names
+        weights = mode_weights(self.domain.fixed | self.domain.named(points)) | {PRIMARY: 1.0}
+        total = np.zeros((len(points), 4, SPLIT_ELL - 2 + len(nodes)))
         for family in self.families.values():
-            for name, table in zip(family.components, family(cosmology, nodes), strict=True):
-                total += weights[name] * table
-        large, small = np.split(total, [SPLIT_ELL - 2], axis=1)
-        spline = BSpline.construct_fast(knots, to_coefficients @ small.T, 3)
-        table = np.hstack([large, spline(every_ell).T])[:, : self.lmax - 1]
-        return make_positive(table)
+            parts = family(points[:, [names.index(name) for name in family.box.names]], nodes)
+            for index, name in enumerate(family.components):
+                total += np.reshape(weights[name], (-1, 1, 1)) * parts[:, index]
+        large, small = total[..., : SPLIT_ELL - 2], total[..., SPLIT_ELL - 2 :]
+        coefficients = to_coefficients @ small.reshape(-1, len(nodes)).T
+        resampled = BSpline.construct_fast(knots, coefficients, 3)(every_ell).T
+        tables[..., : SPLIT_ELL - 2] = large[..., : self.lmax - 1]
+        tables[..., SPLIT_ELL - 2 :] = resampled.reshape(len(points), 4, len(every_ell))
+        make_positive(tables.swapaxes(0, 1))
 
     @cached_property
     def _resampling(self) -> tuple[Floats, Floats, Floats, Floats]:

@@ -67,6 +67,7 @@ def draw_reliability(target: Path, result: Mapping[str, Any]) -> None:
 def draw_exact(
     target: Path,
     chains: Path,
+    lmax: int,
     names: Sequence[str],
     skies: Sequence[tuple[Mapping[str, Any], Mapping[str, Floats]]],
 ) -> None:
@@ -77,10 +78,10 @@ def draw_exact(
         for index, (name, panel) in enumerate(zip(names, axes, strict=True)):
             scale, truth = SCALES.get(name, 1.0), sky["truth"][name]
             values = scale * samples[:, list(ranges).index(name)]
-            panel.hist(values, 40, density=True, color="0.8", label="Exact")
+            panel.hist(values, 40, density=True, color="0.8", label=rf"Exact, $\ell \leq {lmax}$")
             for legend, centre, key, style in (
                 ("Network", network["mean"][index], "covariance", "-"),
-                ("Fisher", truth, "fisher", "--"),
+                ("Fisher limit of the whole map", truth, "fisher", "--"),
             ):
                 std = network[key][index, index] ** 0.5
                 x = np.linspace(*np.clip([centre - 4 * std, centre + 4 * std], *ranges[name]), 200)

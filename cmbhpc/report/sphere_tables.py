@@ -36,13 +36,13 @@ def score_parts(result: Mapping[str, Any]) -> list[Table | str]:
     """From `results/sphere.json`."""
     if not (unseen := result["sets"].get("unseen")):
         return ["The test and external sets are too small to judge the network."]
-    used, names = unseen[result["method"]], result["targets"]
+    names = result["targets"]
     columns = {
         "R^2": [f"{value:.4f}" for value in unseen["r2"]],
         "Fisher R^2": [f"{value:.4f}" for value in unseen["fisher_r2"]],
         "error/Fisher": [f"{value:.2f}" for value in unseen["std_over_fisher"]],
-        "68% holds": [f"{value:.1%}" for value in used["coverage_68"]],
-        "95% holds": [f"{value:.1%}" for value in used["coverage_95"]],
+        "68% holds": [f"{value:.1%}" for value in unseen["coverage_68"]],
+        "95% holds": [f"{value:.1%}" for value in unseen["coverage_95"]],
     }
     title = f"The {result['network']} network on {unseen['cosmologies']:,} unseen cosmologies"
     rows = [[shown_name(name), *row] for name, *row in zip(names, *columns.values(), strict=True)]
@@ -87,12 +87,13 @@ def exact_table(
                 shown_name(name),
                 _number(name, sky["truth"][name], exact["std"]),
                 _measurement(name, network["mean"][index], std),
+                _number(name, limit, limit),
                 _measurement(name, exact["mean"], exact["std"]),
-                f"+- {_number(name, limit, limit)}",
+                _number(name, sky["fisher_std"][name], sky["fisher_std"][name]),
             ]
         )
-    title = f"Test {sky['name']}: mean and error (the exact likelihood to ell = {lmax})"
-    return titled_table(title, ["", "truth", "network", "exact", "Fisher"], rows)
+    title = f"Test {sky['name']}: the network reads the whole map, the likelihood ell <= {lmax}"
+    return titled_table(title, ["", "truth", "network", "Fisher", "exact", "Fisher"], rows)
 
 
 def prediction_parts(
@@ -101,13 +102,15 @@ def prediction_parts(
     std, rows = np.array(list(found.std.values())), []
     for index, name in enumerate(found.names):
         text = _measurement(name, found.mean[name], found.std[name])
-        if found.upper_limit is not None and name == "B1Mpc":
-            text = f"< {_number(name, found.upper_limit, found.std[name])} (95%)"
-        if found.upper_limit is not None and name == "beta":
-            text = "not measured"
+        intervals = [
+            " to ".join(_number(name, end, found.std[name]) for end in each[name])
+            for each in (found.interval_68, found.interval_95)
+        ]
+        if found.upper_limit is not None and name in ("B1Mpc", "beta"):
+            limit = f"< {_number('B1Mpc', found.upper_limit, found.std['B1Mpc'])} (95%)"
+            text, intervals = limit if name == "B1Mpc" else "not measured", ["", ""]
         share = found.epistemic[index][index] / found.covariance[index][index]
-        low, high = (end * SCALES.get(name, 1.0) for end in box[name])
-        rows.append([shown_name(name), text, f"{share:.0%}", f"{low:g} to {high:g}"])
+        rows.append([shown_name(name), text, *intervals, f"{share:.0%}"])
     correlations = [
         [name, *(f"{value:+.2f}" for value in row)]
         for name, row in zip(found.names, found.covariance / np.outer(std, std), strict=True)
@@ -120,7 +123,9 @@ def prediction_parts(
         " targets, or its prior leaves out 0.",
     }
     return [
-        titled_table(title, ["", "", "epistemic variance", "flat prior"], rows),
+        titled_table(title, ["", "", "68%", "95%", "epistemic"], rows),
         titled_table("Correlations", ["", *found.names], correlations),
         verdicts[found.detected],
+        "The priors are flat: "
+        + ", ".join(f"{name} {low:g} to {high:g}" for name, (low, high) in box.items()),
     ]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cmbhpc.analysis.calibration import METHODS, Calibrators, GpNormal, variance_scaling
+from cmbhpc.analysis.calibration import INTERVALS, METHODS, Calibrators
 from cmbhpc.analysis.familiarity import Familiarity
 from cmbhpc.analysis.predictor import FIELD, Predictor
 from cmbhpc.analysis.scores import accuracy, honesty
@@ -45,9 +45,8 @@ def calibrate(job: Job) -> None:
             validation = bands.splits["validation"]
             own, points = raw[: len(validation)], bands.points[validation]
             given = own.mean, own.std, points[:, sphere.columns]
-            process = GpNormal.fit(*given, worth=_cosmologies(points) / len(points))
             known = Familiarity.fit(bands.response(job), bands.measured()[: validation.stop])
-            return Calibrators(variance_scaling(*given), process), known
+            return Calibrators.fit(*given, worth=_cosmologies(points) / len(points)), known
 
         method = job.settings.calibration.method
         predictor = Predictor(sphere, *job.world.on_root(fit), method, samples)
@@ -154,6 +153,9 @@ def _scores(
         "std_over_fisher": np.median(found.std / np.sqrt(limit), axis=0).tolist(),
         "epistemic_share": np.median(epistemic / found.std**2, axis=0).tolist(),
     }
+    for level, ends in zip(INTERVALS, predictor.intervals(found), strict=True):
+        inside = (ends[..., 0] <= truth) & (truth <= ends[..., 1])
+        scores[f"coverage_{level}"] = inside.mean(axis=0).tolist()
     for method in METHODS:
         covariance, rng = (
             predictor.calibrated(raw, method).covariance,
@@ -170,7 +172,7 @@ def _scores(
 def _summary(result: dict[str, Any]) -> str:
     if not (unseen := result["sets"].get("unseen")):
         return "calibrated, but not judged: the test and external sets are too small"
-    inner, outer = (unseen[result["method"]][f"coverage_{level}"] for level in (68, 95))
+    inner, outer = (unseen[f"coverage_{level}"] for level in INTERVALS)
     return (
         f"on {unseen['cosmologies']:,} unseen cosmologies, mean R^2 {np.mean(unseen['r2']):.3f};"
         f" 68% intervals cover {min(inner):.1%} to {max(inner):.1%},"

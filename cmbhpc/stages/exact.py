@@ -59,7 +59,9 @@ def _posteriors(job: Job) -> tuple[Posteriors, list[dict[str, Any]]]:
         name = f"sky{dataset['sky'][row]}"
         posteriors[name] = SkyPosterior(observation, measure_spectra(dataset["maps"][row], maps))
         truth = {each: float(dataset[each][row]) for each in job.sky_box.names}
-        skies.append({"name": name, "row": row, "truth": truth})
+        limit = np.diag(observation.fisher_covariance(np.array([*truth.values()]), 1.0)) ** 0.5
+        fisher = dict(zip(truth, limit.tolist(), strict=True))
+        skies.append({"name": name, "row": row, "truth": truth, "fisher_std": fisher})
     return posteriors, skies
 
 

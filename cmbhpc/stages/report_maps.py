@@ -35,7 +35,8 @@ def report_maps(job: Job) -> bool:
             show(exact_table(sky, exact["lmax"], result["targets"], row))
             skies.append((sky, row))
         if skies:
-            draw_exact(folder / "exact", job.run.path / "chains/exact", result["targets"], skies)
+            chains = job.run.path / "chains/exact"
+            draw_exact(folder / "exact", chains, exact["lmax"], result["targets"], skies)
     figures = sorted(p for pattern in MAP_FIGURES for p in job.run.path.glob(pattern))
     show(f"\nFigures: {', '.join(str(path) for path in figures if path.suffix == '.png')}")
     return True

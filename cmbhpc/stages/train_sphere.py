@@ -9,7 +9,7 @@ import torch
 from cmbhpc.analysis.calibration import variance_scaling
 from cmbhpc.analysis.scores import r_squared
 from cmbhpc.arrays import Floats
-from cmbhpc.models.sphere import Sphere, log_band_powers
+from cmbhpc.models.sphere import HarmonicBody, Sphere, log_band_powers
 from cmbhpc.runtime.ddp import Replicas, replicas
 from cmbhpc.runtime.seeds import stream
 from cmbhpc.settings.base import Training
@@ -27,6 +27,7 @@ from cmbhpc.training.sphere_objective import (
     new_sphere,
     normalise_inputs,
     training_table,
+    whitening,
 )
 
 CHECKPOINTS = ("checkpoint.safetensors", "fine-tuning.safetensors")
@@ -64,8 +65,9 @@ def _train(job: Job, copies: Replicas, folder: Path) -> None:
         return Batches(read, rows, batch=chosen.batch, purpose=purpose, **place)  # type: ignore[arg-type]
 
     read, rows = stored, training
-    if not model.reads_pixels and chosen.recoloured:
-        table = np.vstack([stored(0, training.stop), _recoloured_table(job, skies, model)])
+    if isinstance(model.body, HarmonicBody):
+        table = np.vstack([stored(0, training.stop), *_recoloured_rows(job, skies, model)])
+        model.body.whitening.copy_(torch.tensor(job.world.on_root(lambda: whitening(model, table))))
         read, rows = lambda start, stop: table[start:stop], range(len(table))
     objective = SphereObjective(model, chosen, len(rows))
     data = batches(read, rows, "training"), batches(stored, validation, "validation")
@@ -97,9 +99,11 @@ def _train(job: Job, copies: Replicas, folder: Path) -> None:
         _store(job, model, positions, f"{copies.size} x {copies.device.type}")
 
 
-def _recoloured_table(job: Job, skies: Skies, model: Sphere) -> Floats:
+def _recoloured_rows(job: Job, skies: Skies, model: Sphere) -> list[Floats]:
     """Made in pieces that do not depend on the number of ranks, which share them out."""
     count, piece, world = job.settings.sphere.recoloured, 20_000, job.world
+    if not count:
+        return []
     response = world.on_root(lambda: skies.response(job))
     recolouring = Recolouring(response, skies.measured()[: skies.splits["train"].stop])
     mine = {}
@@ -108,7 +112,7 @@ def _recoloured_table(job: Job, skies: Skies, model: Sphere) -> Floats:
         points, patches, powers = recolouring.draw(min(piece, count - start), rng)
         mine[start] = training_table(model, log_band_powers(powers), patches, points)
     pieces = {start: rows for part in world.from_every_rank(mine) for start, rows in part.items()}
-    return np.vstack([pieces[start] for start in sorted(pieces)])
+    return [pieces[start] for start in sorted(pieces)]
 
 
 def _store(job: Job, model: Sphere, positions: list[Position], ranks: str) -> None:

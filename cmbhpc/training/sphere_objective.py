@@ -16,6 +16,8 @@ from cmbhpc.settings import sphere as settings
 from cmbhpc.sky.footprint import Footprint
 from cmbhpc.training.batches import Batch
 
+_WHITENING_ROWS = 50_000
+
 
 def new_sphere(chosen: settings.Sphere, box: Box, footprint: Footprint, *, seed: int) -> Sphere:
     targets = chosen.targets or box.names
@@ -39,6 +41,18 @@ def normalise_inputs(model: Sphere, sums: Floats) -> None:
     mean, squares = sums[1:] / sums[0]
     model.centre.copy_(torch.tensor(mean))
     model.spread.copy_(torch.tensor(np.sqrt(np.maximum(squares - mean**2, 1e-12))))
+
+
+def whitening(model: Sphere, table: Floats) -> Floats:
+    """For the harmonic body. Bands rise and fall together, and the rest is in small differences.
+
+    Whitening by a power below 1/2 brings those out without making noise as loud as signal.
+    """
+    centre, spread = (each.cpu().numpy().ravel() for each in (model.centre, model.spread))
+    inputs = (table[:_WHITENING_ROWS, : len(centre)] - centre) / spread
+    variances, axes = np.linalg.eigh(np.cov(inputs.T))
+    matrix = (axes * (variances + 1e-5) ** (-1 / 3)) @ axes.T
+    return np.asarray(matrix / (inputs @ matrix).std())
 
 
 def training_table(model: Sphere, inputs: Floats, patches: Ints, points: Floats) -> Floats:

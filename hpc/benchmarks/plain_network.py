@@ -24,7 +24,10 @@ def plain_copy(body):
         block = nn.Sequential(conv, plain_norm).to(linear.weight)
         conv.load_state_dict({"weight": as_kernel(linear.weight), "bias": linear.bias})
         plain_norm.load_state_dict(
-            {name: getattr(norm, name) for name in ("weight", "bias", "running_mean", "running_var")}
+            {
+                name: getattr(norm, name)
+                for name in ("weight", "bias", "running_mean", "running_var")
+            }
             | {"num_batches_tracked": torch.tensor(0)}
         )
         pool = MaxPool() if body.first.largest else nn.AvgPool1d(4)
