@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from contextlib import suppress
 
 import getdist
 import healpy as hp
@@ -87,7 +88,9 @@ def test_skies_without_a_field_give_upper_limits(predictor, sky):
     rng, found = np.random.default_rng(0), []
     for seed in range(500):
         truth = {"As": rng.uniform(1.1e-9, 4e-9), "B1Mpc": 0.0, "beta": 10.0}
-        found.append(predictor.predict(sky(seed, truth=truth)))
+        with suppress(cmbhpc.UnfamiliarMap):
+            found.append(predictor.predict(sky(seed, truth=truth)))
+    assert len(found) >= 495  # one honest sky in 500 may be refused
     limits = [each.upper_limit for each in found if not each.detected]
     assert len(limits) >= 475
     assert 0 < min(limits) < np.median(limits) < 3

@@ -68,7 +68,7 @@ class Familiarity:
         box, limit = self.response.templates.domain, self.limits[0]
 
         def residuals(units: Floats) -> Floats:
-            shapes, powers = (each.repeat(len(units), axis=0) for each in (row.shapes, row.powers))
+            shapes, powers = row.shapes.repeat(len(units)), row.powers.repeat(len(units), axis=0)
             expected = self.response(box.scale(units), shapes)
             return self._residuals(powers, expected, shapes).reshape(len(units), -1)
 

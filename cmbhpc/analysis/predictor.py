@@ -166,7 +166,7 @@ class Predictor:
                 f" changes a map's spectra: train with maps.nside = {nside}"
             )
         # Beyond 10^20 is HEALPix's UNSEEN. Zeros in all three are a mask that was multiplied in.
-        gaps = ~(np.abs(sky) < 1e20).all(axis=0) | ~sky.any(axis=0)
+        gaps = np.asarray(~(np.abs(sky) < 1e20).all(axis=0) | ~sky.any(axis=0))
         missing = gaps if footprint.mask is None else gaps & (footprint.mask > 0)
         patch = self._choose_patch(missing, patch)
         part, weights = footprint.part(patch), footprint.weights(patch)

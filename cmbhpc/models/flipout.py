@@ -85,7 +85,7 @@ class GaussianHead(nn.Module):
                 if layer.raw_scale is not None:
                     layer.raw_scale.normal_(-3, 0.1)
             if not paper:
-                self.stack[-1].mean *= 0.1
+                self.stack[-1].mean.mul_(0.1)
 
     def forward(self, features: Tensor, source: Noise) -> tuple[Tensor, Tensor]:
         for layer in self.stack[:-1]:

@@ -88,13 +88,13 @@ class GraphBody(nn.Module):
             laplacian, seen = self._graph(patch, level, signal)
             signal = layer(signal * seen, laplacian) * seen
             found.append(torch.log((signal**2).sum(dim=0) / seen.sum() + 1e-8))
-            signal = nn.functional.silu(signal).unflatten(0, (-1, 4)).sum(dim=1) / 4
+            signal = nn.functional.silu(signal).view(-1, 4, *signal.shape[1:]).sum(dim=1) / 4
         return torch.hstack(found)
 
     def _graph(self, patch: int, level: int, like: Tensor) -> tuple[Tensor, Tensor]:
         key, footprint = (patch, level, like.dtype, like.device), self.footprint
         if key not in self._graphs:
-            seen = footprint.weights(patch).reshape(-1, 4**level).any(axis=1)
+            seen = footprint.weights(patch).reshape(-1, 4**level).max(axis=1) > 0
             first = max(patch, 0) * len(seen)
             laplacian = to_torch(scaled_laplacian(footprint.nside >> level, first, seen))
             self._graphs[key] = laplacian.to(like), torch.tensor(seen).to(like)[:, None, None]

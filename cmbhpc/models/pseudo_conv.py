@@ -78,7 +78,7 @@ class FirstBlock(nn.Module):
         rows = maps.new_empty(len(maps), maps.shape[2] // 4, 13)
         rows[..., 12] = 1
         for channel in range(3):
-            siblings = maps[:, channel].unflatten(1, (-1, 4))
+            siblings = maps[:, channel].reshape(len(maps), -1, 4)
             target = rows[..., 4 * channel : 4 * channel + 4]
             torch.div(siblings - centre[channel], spread[channel], out=target)
         weight = torch.hstack([self.linear.weight, self.linear.bias[:, None]]).double()

@@ -84,7 +84,8 @@ def draw_exact(
                 ("Fisher limit of the whole map", truth, "fisher", "--"),
             ):
                 std = network[key][index, index] ** 0.5
-                x = np.linspace(*np.clip([centre - 4 * std, centre + 4 * std], *ranges[name]), 200)
+                low, high = ranges[name]
+                x = np.linspace(max(low, centre - 4 * std), min(high, centre + 4 * std), 200)
                 density = np.exp(-(((x - centre) / std) ** 2) / 2) / (2 * np.pi) ** 0.5 / std
                 panel.plot(scale * x, density / scale, style, label=legend)
             panel.axvline(scale * truth, color="k", lw=0.7, ls=":", label="Truth")

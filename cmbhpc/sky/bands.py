@@ -101,7 +101,7 @@ class _Plane:
     """A patch in stereographic projection, with each pixel at its true place.
 
     The projection keeps angles, so it turns almost no E into B. A Fourier transform of scattered
-    points is some thirty times quicker than the harmonic transform of the patch's rings.
+    points is far quicker than the harmonic transform of the patch's rings.
     """
 
     def __init__(self, nside: int, patch: int, edges: Ints) -> None:

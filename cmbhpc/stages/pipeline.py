@@ -62,6 +62,7 @@ def _launchers(job: Job, stages: list[str]) -> dict[str, tuple[Sequence[str], in
     settings, ranks = job.settings, job.settings.launch.ranks
     on_mpi = ("generate", "calibrate", *(SAMPLERS if settings.sample.pool == "mpi" else ()))
     under_mpi = (mpirun(settings.launch.mpirun, ranks), ranks)
+    launchers: dict[str, tuple[Sequence[str], int]]
     launchers = {stage: under_mpi if stage.startswith(on_mpi) else (ALONE, 1) for stage in stages}
     devices = {s: getattr(settings, NETWORKS[s]).device for s in stages if s in NETWORKS}
     gpus = 0 if set(devices.values()) == {"cpu"} else gpu_count()

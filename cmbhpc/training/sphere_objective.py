@@ -72,7 +72,7 @@ class SphereObjective(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         model, size = self.model, math.prod(self.model.input_shape)
-        inputs = batch.rows[:, :size].unflatten(1, model.input_shape)
+        inputs = batch.rows[:, :size].view(-1, *model.input_shape)
         means, root = model.head(model(inputs, batch.rows[:, size].long()), batch)
         loss = gaussian_nll(means, root, batch.rows[:, size + 1 :])
         if self.training or self._validates_kl:
