@@ -210,3 +210,12 @@ def test_streamed_batches_are_the_kept_ones(rows, batch, first_step):
     streamed = drawn(memory=0)
     assert max(sizes) == 1
     assert streamed == drawn(memory=np.inf)
+
+
+@pytest.mark.parametrize("pooling", ["average", "max"])
+def test_the_first_block_for_gpus_is_the_one_for_cpus(pooling):
+    block, given = PseudoConvBody(pooling).first, (torch.randn(2, 3, 1024), *torch.rand(2, 3) + 1)
+    outputs = [block(*given, fused=fused) for fused in (True, False)]
+    torch.testing.assert_close(*outputs)
+    gradients = [torch.autograd.grad(out.square().mean(), block.linear.weight) for out in outputs]
+    torch.testing.assert_close(*gradients)
