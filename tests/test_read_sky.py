@@ -37,22 +37,21 @@ def write(folder, maps=SKY, *, nest=True, unit="uK", names=STOKES, name="map.fit
 )
 def test_every_form_reads_alike(tmp_path, factor, options):
     found = cmbhpc.read_sky(write(tmp_path, SKY * np.array(factor), **options))
-    assert found.maps == pytest.approx(SKY, rel=1e-6)
-    assert not found.weighted
+    assert found == pytest.approx(SKY, rel=1e-6)
 
 
 def test_columns_are_found_by_name(tmp_path):
     maps, names = np.vstack([SKY[::-1], SKY[:1] ** 2]), [*STOKES[::-1], "II_COV"]
-    assert cmbhpc.read_sky(write(tmp_path, maps, names=names)).maps == pytest.approx(SKY)
+    assert cmbhpc.read_sky(write(tmp_path, maps, names=names)) == pytest.approx(SKY)
     other = write(tmp_path, SKY[::-1], names=["c", "b", "a"], name="other.fits")
-    assert cmbhpc.read_sky(other, columns="abc").maps == pytest.approx(SKY)
+    assert cmbhpc.read_sky(other, columns="abc") == pytest.approx(SKY)
 
 
 @pytest.mark.parametrize("partial", [False, True])
 def test_unseen_pixels_become_nan(tmp_path, partial):
     sky = 1e-6 * SKY.astype(float)
     sky[:, 5:9] = hp.UNSEEN
-    found = cmbhpc.read_sky(write(tmp_path, sky, unit="K", nest=False, partial=partial)).maps
+    found = cmbhpc.read_sky(write(tmp_path, sky, unit="K", nest=False, partial=partial))
     assert found == pytest.approx(np.where(sky < -1e20, np.nan, SKY), rel=1e-6, nan_ok=True)
 
 

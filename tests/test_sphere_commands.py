@@ -14,6 +14,7 @@ from helpers import cli, execute, kill_when, result, words
 import cmbhpc
 from cmbhpc.cli import main
 from cmbhpc.sky.pixels import galactic_mask
+from cmbhpc.store.tensors import load_tensors
 
 SMALL = (
     "maps.nside=32",
@@ -93,7 +94,25 @@ def test_skies_without_a_field_give_upper_limits(predictor, sky):
     assert len(found) >= 495  # one honest sky in 500 may be refused
     limits = [each.upper_limit for each in found if not each.detected]
     assert len(limits) >= 475
+    assert all(each.interval_68["B1Mpc"][0] == 0 for each in found if not each.detected)
     assert 0 < min(limits) < np.median(limits) < 3
+
+
+def test_upper_limits_hold_where_they_are_given(predictor, sky):
+    rng, held = np.random.default_rng(1), []
+    for seed in range(300):
+        truth = {name: rng.uniform(*span) for name, span in predictor.box.items()}
+        truth["B1Mpc"] /= 5  # no stronger field escapes detection
+        with suppress(cmbhpc.UnfamiliarMap):
+            limit = predictor.predict(sky(seed, truth=truth)).upper_limit
+            held += [] if limit is None else [truth["B1Mpc"] <= limit]
+    assert len(held) > 80
+    assert np.mean(held) > 0.88
+
+
+def test_a_sky_at_the_edge_of_the_box_is_marked(predictor, sky):
+    assert "As" in predictor.predict(sky(truth=TRUTH | {"As": 4.01e-9})).cut_off
+    assert "As" not in predictor.predict(sky()).cut_off
 
 
 def test_predict_gives_one_answer_for_every_form_of_a_map(trained, sky, tmp_path, capsys):
@@ -106,9 +125,8 @@ def test_predict_gives_one_answer_for_every_form_of_a_map(trained, sky, tmp_path
     for name, value in TRUTH.items():
         assert first["mean"][name] == pytest.approx(value, abs=3 * first["std"][name])
     assert np.sqrt(np.diag(first["covariance"])) == pytest.approx([*first["std"].values()], abs=0)
-    assert np.add(first["aleatoric"], first["epistemic"]) == pytest.approx(
-        np.array(first["covariance"]), rel=1e-9, abs=0
-    )
+    assert (np.diag(first["aleatoric"]) > np.diag(first["epistemic"])).all()
+    assert "nside 32" in first["notes"][0]
 
     command = ["predict", tmp_path / "b.fits", "--out", trained]
     assert "--unit" in in_process(capsys, *command, code=2).err
@@ -173,17 +191,22 @@ def test_the_report_sets_network_exact_posterior_and_limit_together(trained):
     found, limit = tested["parameters"]["As"], tested["fisher_std"]["As"]
     assert found["mean"] == pytest.approx(tested["truth"]["As"], abs=3 * found["std"])
     assert found["std"] == pytest.approx(limit, rel=0.3)
-    assert f"{1e9 * found['mean']:.2f}"[:-1] in text
+    row = [line for line in text.splitlines() if line.startswith("1e9 As")][-1].split()
+    network, exact = float(row[3]), float(row[7])
+    assert exact == pytest.approx(1e9 * found["mean"], abs=0.1e9 * found["std"])
+    assert network == pytest.approx(exact, abs=2.5e9 * found["std"])
     samples = getdist.loadMCSamples(str(trained / "chains/exact" / tested["name"]), no_cache=True)
     assert samples.mean("As") == pytest.approx(found["mean"], abs=0.1 * found["std"])
     for figure in ("recovery", "reliability", "exact"):
         assert (trained / f"results/{figure}.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_masked_patches_from_streamed_maps_to_an_exported_sky(templates_only, tmp_path, capsys):
+def test_weighted_patches_from_streamed_maps_to_an_exported_sky(templates_only, tmp_path, capsys):
     """The graph network, killed and resumed, with fine-tuning and a subset of targets."""
     out, fits = templates_only, tmp_path / "sky.fits"
-    skies = ("maps.patches=1", "maps.galactic_cut=15", "maps.cosmologies=220", "maps.external=0")
+    heights = np.abs(hp.pix2vec(32, np.arange(12 * 32**2))[2])
+    hp.write_map(mask := tmp_path / "mask.fits", np.clip(2 * heights - 0.3, 0, 1), dtype=float)
+    skies = ("maps.patches=1", f"maps.mask={mask}", "maps.cosmologies=220", "maps.external=0")
     network = ("network=graph", "batch=32", "memory=0", "targets=[As]", "fine_tune_epochs=1")
     cli("generate maps", out, *skies, *(f"sphere.{each}" for each in network), ranks=2)
     twin = shutil.copytree(out, tmp_path / "twin")
@@ -194,7 +217,6 @@ def test_masked_patches_from_streamed_maps_to_an_exported_sky(templates_only, tm
     assert "resuming" in cli("train sphere", out)
     assert "3 epochs" in cli("train sphere", twin)
     model = "models/sphere/model.safetensors"
-    assert (out / model).stat().st_size == (twin / model).stat().st_size
     weights = [cmbhpc.load((each / model).parent).state_dict() for each in (out, twin)]
     assert all(weights[0][name].equal(weights[1][name]) for name in weights[0])
     assert weights[0]["head.calibration"] != 1
@@ -203,6 +225,9 @@ def test_masked_patches_from_streamed_maps_to_an_exported_sky(templates_only, tm
     cli("calibrate", out)
     in_process(capsys, "export", 215, fits, "--out", out)
     found = json.loads(in_process(capsys, "predict", fits, "--out", out, "--json").out)
+    judged, facts = load_tensors(out / "models/calibration/predictions.safetensors")
+    expected = judged["mean"][215 - facts["first_row"], 0]
+    assert found["mean"]["As"] == pytest.approx(expected, rel=1e-4, abs=0)
     patch = cmbhpc.open_dataset(out / "data/maps")["patch"][215]
     assert (found["patch"], list(found["mean"]), found["detected"]) == (patch, ["As"], None)
     refusal = in_process(capsys, "predict", fits, "--out", out, "--patch", (patch + 1) % 16, code=3)

@@ -22,6 +22,11 @@ def variance_scaling(mean: Floats, std: Floats, truth: Floats) -> Floats:
     return np.asarray(np.sqrt(np.mean(((truth - mean) / std) ** 2, axis=0)))
 
 
+def reach(pulls: Floats) -> Floats:
+    """What a new row's pull stays below, with the probabilities `INTERVALS`."""
+    return np.asarray(np.percentile(pulls, INTERVALS, axis=0, method="weibull"))
+
+
 @dataclass(frozen=True, eq=False)
 class GpNormal:
     """A Gaussian process over predictions gives each its own factor.
@@ -118,8 +123,7 @@ class Calibrators:
         process = GpNormal.fit(mean, std, truth, worth=worth)
         fitted = cls(variance_scaling(mean, std, truth), process, np.empty(0))
         pulls = [(truth - mean) / std / fitted.factors(method, mean, std) for method in METHODS]
-        reaches = np.percentile(np.abs(pulls), INTERVALS, axis=1, method="weibull")
-        return replace(fitted, reaches=reaches.swapaxes(0, 1))
+        return replace(fitted, reaches=np.array([reach(np.abs(each)) for each in pulls]))
 
     def factors(self, method: str, mean: Floats, std: Floats) -> Floats:
         if method == "gp_normal":

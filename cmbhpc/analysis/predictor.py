@@ -1,7 +1,7 @@
 """From a user's map to calibrated parameters, or to the reason why there are none."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
-from cmbhpc.analysis.calibration import METHODS, Calibrators
+from cmbhpc.analysis.calibration import INTERVALS, METHODS, Calibrators, reach
 from cmbhpc.analysis.familiarity import Familiarity
 from cmbhpc.arrays import Array, Floats
 from cmbhpc.errors import InputError, UnfamiliarMap
@@ -20,6 +20,8 @@ from cmbhpc.sky.pixels import PATCHES, visible_patches
 from cmbhpc.training.response_fit import Measured
 
 FIELD = "B1Mpc"
+_FEWEST_ROWS = 100
+_STORED = ("method", "weight_samples", "threshold", "limit_reaches", "notes")
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,8 @@ class Prediction:
     """`covariance` is `aleatoric` plus `epistemic`, each in the order of `names`.
 
     `detected` is None if the network cannot tell, since it has seen no sky without a field.
-    Without a detection, `upper_limit` holds the 95% limit on B1Mpc in nG.
+    Without a detection, the intervals of B1Mpc start at 0, and `upper_limit` ends that of 95%.
+    `cut_off` names the parameters that reach an edge of the training box, and may lie beyond it.
     """
 
     names: tuple[str, ...]
@@ -40,6 +43,7 @@ class Prediction:
     epistemic: list[list[float]]
     detected: bool | None
     upper_limit: float | None
+    cut_off: tuple[str, ...]
     patch: int | None
 
     def to_json(self) -> dict[str, Any]:
@@ -54,6 +58,10 @@ class Predictor:
     ----------
     threshold
         A field is detected where its mean is more standard deviations than this above zero.
+    limit_reaches
+        Without a detection, the field's intervals end so many standard deviations above its mean.
+    notes
+        What it was trained on, and how well its intervals covered, for whoever reads a prediction.
     """
 
     sphere: Sphere
@@ -62,6 +70,8 @@ class Predictor:
     method: str
     weight_samples: int
     threshold: float | None = None
+    limit_reaches: Sequence[float] = ()
+    notes: Sequence[str] = ()
 
     @property
     def nside(self) -> int:
@@ -80,20 +90,18 @@ class Predictor:
     def names(self) -> tuple[str, ...]:
         return self.sphere.architecture.targets
 
-    def predict(
-        self, sky: ArrayLike, *, patch: int | None = None, weighted: bool = False
-    ) -> Prediction:
+    def predict(self, sky: ArrayLike, *, patch: int | None = None) -> Prediction:
         """From I, Q and U (3, pixels) in muK, NESTED, with HEALPix's sign of U and NaN for gaps.
 
-        The training mask is applied, unless the map is `weighted` by it already. A network that
-        was trained on patches reads `patch`, or else the first that is complete.
+        The training mask is applied here. A network that was trained on patches reads `patch`, or
+        else the first that is complete.
 
         Raises
         ------
         UnfamiliarMap
             If the map is unlike the training skies.
         """
-        pixels, patch = self._input(np.asarray(sky), patch, weighted)
+        pixels, patch = self._input(np.asarray(sky), patch)
         measured, features = self.read(pixels, patch)
         found = self.calibrated(self.sphere.moments(features, self.weight_samples))
         if objections := self.objections(measured, found.mean[0]):
@@ -113,7 +121,8 @@ class Predictor:
             aleatoric=found.aleatoric[0].tolist(),
             epistemic=found.epistemic[0].tolist(),
             detected=detected,
-            upper_limit=float(self.upper_limit(found)[0]) if detected is False else None,
+            upper_limit=outer[FIELD][1] if detected is False else None,
+            cut_off=tuple(name for name in self.names if self._reaches_edge(name, outer[name])),
             patch=None if patch == WHOLE_SKY else patch,
         )
 
@@ -135,6 +144,11 @@ class Predictor:
         """(`INTERVALS`, rows, targets, 2), within the prior."""
         reaches = self.calibrators.reaches[METHODS.index(self.method), :, None, :, None]
         ends = found.mean[..., None] + reaches * found.std[..., None] * np.array([-1, 1])
+        if self.limit_reaches:
+            unseen, column = ~self.detects(found), self.names.index(FIELD)
+            mean, std = found.mean[unseen, column], found.std[unseen, column]
+            ends[:, unseen, column, 0] = 0
+            ends[:, unseen, column, 1] = mean + np.outer(self.limit_reaches, std)
         low, high = np.array([self.box[name] for name in self.names]).T
         return np.asarray(np.clip(ends, low[:, None], high[:, None]))
 
@@ -151,11 +165,29 @@ class Predictor:
     def detects(self, found: Moments) -> Array:
         return np.asarray(self.significance(found) > (self.threshold or np.inf))
 
-    def upper_limit(self, found: Moments) -> Floats:
-        limit = (found.mean + ndtri(0.95) * found.std)[:, self.names.index(FIELD)]
-        return np.asarray(np.minimum(limit, self.box[FIELD][1]))
+    def with_threshold(self, threshold: float, found: Moments, truth: Floats) -> "Predictor":
+        """Fit the field's intervals again on validation rows: apart, with and without a detection.
 
-    def _input(self, sky: Array, patch: int | None, weighted: bool) -> tuple[Floats, int]:
+        Limits are shown for low estimates only, so they are calibrated on those alone.
+        """
+        column, reaches = self.names.index(FIELD), self.calibrators.reaches.copy()
+        pulls = ((truth - found.mean) / found.std)[:, column]
+        seen = self.significance(found) > threshold
+        if seen.sum() >= _FEWEST_ROWS:
+            reaches[METHODS.index(self.method), :, column] = reach(np.abs(pulls[seen]))
+        limits = reach(pulls[~seen]) if not seen.all() else np.full(len(INTERVALS), -np.inf)
+        if np.sum(~seen) < _FEWEST_ROWS:  # too few to trust them below a Gaussian's
+            limits = np.maximum(limits, ndtri(np.array(INTERVALS) / 100))
+        calibrators = replace(self.calibrators, reaches=reaches)
+        return replace(
+            self, calibrators=calibrators, threshold=threshold, limit_reaches=limits.tolist()
+        )
+
+    def _reaches_edge(self, name: str, interval: Sequence[float]) -> bool:
+        low, high = self.box[name]
+        return interval[1] >= high or (interval[0] <= low and (name, low) != (FIELD, 0))
+
+    def _input(self, sky: Array, patch: int | None) -> tuple[Floats, int]:
         footprint = self.sphere.footprint
         nside = round((sky.shape[-1] / 12) ** 0.5) if sky.ndim == 2 else 0
         if sky.shape != (3, 12 * nside**2) or sky.dtype.kind not in "fiu":
@@ -177,7 +209,7 @@ class Predictor:
                 " missing that every training sky had: train with this mask as maps.mask"
             )
         pixels = np.where(gaps[part], 0, sky[:, part]).astype(np.float32)
-        return pixels * (weights > 0 if weighted else weights), patch
+        return pixels * weights, patch
 
     def _choose_patch(self, missing: Array, patch: int | None) -> int:
         footprint = self.sphere.footprint
@@ -194,7 +226,7 @@ class Predictor:
 
     def to_stored(self) -> tuple[dict[str, Array], dict[str, Any]]:
         (arrays, facts), (more, known) = self.sphere.to_stored(), self.familiarity.to_stored()
-        own = {name: getattr(self, name) for name in ("method", "weight_samples", "threshold")}
+        own = {name: getattr(self, name) for name in _STORED}
         facts |= known | {"model": "predictor", "predictor": own}
         return arrays | more | self.calibrators.to_arrays(), facts
 

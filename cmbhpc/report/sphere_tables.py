@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from cmbhpc.analysis.predictor import Prediction
 
 SCALES = {"As": 1e9}
+_CUT_OFF = "* Cut off by the prior: the truth may lie beyond it, and the error is then too small."
 
 
 def shown_name(name: str) -> str:
@@ -63,6 +64,7 @@ def score_parts(result: Mapping[str, Any]) -> list[Table | str]:
         notes.append(
             f"{null['false_detections']} of {null['skies']} skies without a field give a detection."
         )
+        notes.append("{hold} of {rows} upper limits hold.".format(**unseen["upper_limits"]))
     return [
         titled_table(f"{title} ({result['method']})", ["", *columns], rows),
         titled_table(
@@ -109,6 +111,8 @@ def prediction_parts(
         if found.upper_limit is not None and name in ("B1Mpc", "beta"):
             limit = f"< {_number('B1Mpc', found.upper_limit, found.std['B1Mpc'])} (95%)"
             text, intervals = limit if name == "B1Mpc" else "not measured", ["", ""]
+        elif name in found.cut_off:
+            text += " *"
         share = found.epistemic[index][index] / found.covariance[index][index]
         rows.append([shown_name(name), text, *intervals, f"{share:.0%}"])
     correlations = [
@@ -126,6 +130,7 @@ def prediction_parts(
         titled_table(title, ["", "", "68%", "95%", "epistemic"], rows),
         titled_table("Correlations", ["", *found.names], correlations),
         verdicts[found.detected],
+        *[_CUT_OFF] * any(row[1].endswith("*") for row in rows),
         "The priors are flat: "
         + ", ".join(f"{name} {low:g} to {high:g}" for name, (low, high) in box.items()),
     ]

@@ -24,6 +24,9 @@ class Sphere(Training):
             "max_gradient_norm": 10.0,
             "schedule": "decay",
             "warmup": 0.05,
+            "plateau_patience": 5,
+            "min_learning_rate": 1e-6,
+            "stop_patience": 25,
         },
         "paper": {
             "network": "paper",

@@ -5,7 +5,6 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import healpy as hp
 import numpy as np
@@ -25,16 +24,6 @@ _PREFIXES = {"": 1e6, "m": 1e3, "milli": 1e3} | dict.fromkeys(
     ("u", "mu", "micro", "\N{MICRO SIGN}", "\N{GREEK SMALL LETTER MU}"), 1.0
 )
 _UNIT = f"({'|'.join(_PREFIXES)})k(?:elvin)?(?:cmb|thermo|thermodynamic)?"
-
-
-class Sky(NamedTuple):
-    """I, Q and U (3, pixels) in muK, NESTED, with HEALPix's sign of U and NaN for UNSEEN.
-
-    `weighted` marks an exported sky, in which a mask's weights are multiplied in.
-    """
-
-    maps: Floats
-    weighted: bool
 
 
 def read_mask(path: Path, nside: int, column: str = "") -> Floats:
@@ -71,8 +60,8 @@ def _read_column(path: Path, column: str) -> Floats:
 
 def read_sky(
     path: str | os.PathLike[str], *, unit: str | None = None, columns: Sequence[str] | None = None
-) -> Sky:
-    """I, Q and U from a HEALPix FITS file, in this package's conventions.
+) -> Floats:
+    """I, Q and U (3, pixels) in muK, NESTED, with HEALPix's sign of U and NaN for UNSEEN.
 
     `unit` is for columns that name none, and `columns` names I, Q and U if their names do not.
     """
@@ -86,8 +75,7 @@ def read_sky(
     maps = np.array([table.nested(column) for column in chosen])
     maps[hp.mask_bad(maps) | ~np.isfinite(maps)] = np.nan
     maps *= factors[:, None]
-    ours = table.header.get("CREATOR", "").startswith("cmbhpc")
-    return Sky(maps, ours and table.header.get("MASKED") == "True")
+    return maps
 
 
 def _stokes_columns(table: "_Table", wanted: Sequence[str] | None) -> list[int]:

@@ -18,6 +18,7 @@ from cmbhpc.models.sphere import Moments
 from cmbhpc.physics.designs import SpaceFilling
 from cmbhpc.runtime.progress import progress
 from cmbhpc.runtime.seeds import stream
+from cmbhpc.sky.simulate import noise_levels
 from cmbhpc.stages.generate_maps import Plan, draw_skies
 from cmbhpc.stages.job import MAP_FIGURES, PREDICTIONS, Job
 from cmbhpc.stages.sphere_inputs import Skies, ensure_bands
@@ -36,14 +37,17 @@ def calibrate(job: Job) -> None:
         return
     ensure_bands(job)
     with job.producing(job.calibration) as folder:
+        if job.skips(job.calibration, MODEL_FILE):  # restored from superseded/
+            return
         sphere, bands = load_sphere(job.run.folder(job.sphere)), Skies.of(job, job.bands)
         rows = range(bands.splits["validation"].start, len(bands.points))
         samples = job.settings.calibration.weight_samples
         raw = Skies.of(job, job.sphere.needs[0]).moments(job.world, sphere, rows, samples)
 
+        validation = bands.splits["validation"]
+        own, points = raw[: len(validation)], bands.points[validation]
+
         def fit() -> tuple[Calibrators, Familiarity]:
-            validation = bands.splits["validation"]
-            own, points = raw[: len(validation)], bands.points[validation]
             given = own.mean, own.std, points[:, sphere.columns]
             known = Familiarity.fit(bands.response(job), bands.measured()[: validation.stop])
             return Calibrators.fit(*given, worth=_cosmologies(points) / len(points)), known
@@ -52,7 +56,17 @@ def calibrate(job: Job) -> None:
         predictor = Predictor(sphere, *job.world.on_root(fit), method, samples)
         null = None
         if FIELD in predictor.names and sphere.box[FIELD][0] == 0:
-            predictor, null = _set_threshold(job, predictor)
+            # Half of them set the threshold, and the other half test it.
+            empty, half = _without_field(job, predictor), job.settings.calibration.null_skies
+            highest = float(np.percentile(predictor.significance(empty[:half]), NULL_PERCENTILE))
+            predictor = predictor.with_threshold(
+                max(LEAST_THRESHOLD, highest), predictor.calibrated(own), points[:, sphere.columns]
+            )
+            null = {
+                "skies": len(empty.mean) - half,
+                "threshold": predictor.threshold,
+                "false_detections": int(predictor.detects(empty[half:]).sum()),
+            }
         if job.world.is_root:
             _judge(job, predictor, bands, raw, null, folder)
 
@@ -61,8 +75,8 @@ def _cosmologies(points: Floats) -> int:
     return len(np.unique(points, axis=0))
 
 
-def _set_threshold(job: Job, predictor: Predictor) -> tuple[Predictor, dict[str, Any]]:
-    """Half of some fresh skies without a field set the threshold, and the other half test it."""
+def _without_field(job: Job, predictor: Predictor) -> Moments:
+    """On every rank: predictions for twice `calibration.null_skies` fresh skies."""
     count, box, maps = job.settings.calibration.null_skies, job.sky_box, job.settings.maps
     no_field = Box(box.without(FIELD).ranges, box.fixed | {FIELD: 0.0})
     design = SpaceFilling("random", no_field, 2 * count, job.settings.seed, "null")
@@ -77,15 +91,7 @@ def _set_threshold(job: Job, predictor: Predictor) -> tuple[Predictor, dict[str,
                 features.append(predictor.read(drawn["maps"][0], int(drawn["patch"][0]))[1])
             report(done)
     gathered = [row for part in job.world.from_every_rank(features) for row in part]
-    found = predictor.calibrated(sphere.moments(np.vstack(gathered), predictor.weight_samples))
-    highest = np.percentile(predictor.significance(found[:count]), NULL_PERCENTILE)
-    predictor = replace(predictor, threshold=max(LEAST_THRESHOLD, float(highest)))
-    return predictor, {
-        "skies": len(gathered) - count,
-        "threshold": predictor.threshold,
-        "false_detections": int(predictor.detects(found[count:]).sum()),
-        "median_upper_limit": float(np.median(predictor.upper_limit(found[count:]))),
-    }
+    return predictor.calibrated(sphere.moments(np.vstack(gathered), predictor.weight_samples))
 
 
 def _judge(
@@ -122,7 +128,12 @@ def _judge(
     save_tensors(folder / PREDICTIONS, arrays, {"first_row": start})
     job.run.remove(MAP_FIGURES)
     write_json(job.run.path / "results/sphere.json", result)
-    checksum = save_tensors(folder / MODEL_FILE, *predictor.to_stored())
+    calibrated_on = _cosmologies(bands.points[bands.splits["validation"]])
+    notes = (
+        _set_up(job, bands),
+        f"Calibrated on {calibrated_on:,} cosmologies; {_summary(result)}.",
+    )
+    checksum = save_tensors(folder / MODEL_FILE, *replace(predictor, notes=notes).to_stored())
     job.finish(job.calibration, checksum, _summary(result))
 
 
@@ -164,14 +175,27 @@ def _scores(
         scores[method] = honesty(raw.mean, covariance, truth, sphere.widths, rng)
     if predictor.threshold is not None:
         limited = ~predictor.detects(found)
-        holds = truth[:, predictor.names.index(FIELD)] <= predictor.upper_limit(found)
+        holds = inside[:, predictor.names.index(FIELD)]
         scores["upper_limits"] = {"rows": int(limited.sum()), "hold": int(holds[limited].sum())}
     return scores
 
 
+def _set_up(job: Job, bands: Skies) -> str:
+    maps, mask = job.settings.maps, bands.footprint.mask
+    masked = "no mask" if mask is None else f"a mask that keeps {mask.mean():.1%}"
+    if mask is not None and not np.isin(mask, (0, 1)).all():
+        masked += ", whose weights are applied here and must not be in the map already"
+    noise = " and ".join(f"{level:.3g}" for level in noise_levels(maps.noise))
+    return (
+        f"Trained at nside {maps.nside} to ell = {maps.band_limit}, with a beam of {maps.beam:g}"
+        f" arcmin, {'the' if maps.pixel_window else 'no'} pixel window, noise of {noise} muK arcmin"
+        f" in I and in Q and U, and {masked}."
+    )
+
+
 def _summary(result: dict[str, Any]) -> str:
     if not (unseen := result["sets"].get("unseen")):
-        return "calibrated, but not judged: the test and external sets are too small"
+        return "not judged, since the test and external sets are too small"
     inner, outer = (unseen[f"coverage_{level}"] for level in INTERVALS)
     return (
         f"on {unseen['cosmologies']:,} unseen cosmologies, mean R^2 {np.mean(unseen['r2']):.3f};"

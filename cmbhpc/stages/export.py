@@ -14,7 +14,7 @@ from cmbhpc.store.dataset import open_dataset
 
 
 def export_sky(folder: Path, sky: int, target: Path) -> None:
-    """Pixels that were masked, or are in no stored patch, become UNSEEN."""
+    """Pixels that were masked, or are in no stored patch, become UNSEEN. Weights are undone."""
     if target.exists():
         raise InputError(f"{target} exists already: remove it, or name another file")
     if target.suffix == ".gz":
@@ -32,7 +32,8 @@ def export_sky(folder: Path, sky: int, target: Path) -> None:
     for patch, stored in zip(dataset["patch"][rows], dataset["maps"][rows], strict=True):
         pixels[:, slice(None) if patch < 0 else patch_slice(nside, patch)] = stored
     if "mask" in dataset:
-        pixels[:, dataset["mask"][:] == 0] = np.nan
+        mask = dataset["mask"][:]
+        pixels /= np.where(mask > 0, mask, np.nan)
 
     box, chosen = Box.from_json(manifest["box"]), manifest["settings"]["maps"]
     cosmology = box.fixed | {name: float(dataset[name][first]) for name in box.names}

@@ -26,21 +26,25 @@ def predict(
     as_json: bool,
 ) -> int:
     folder = _calibration_folder(run)
-    sky, weighted = read_sky(file, unit=unit, columns=columns)
+    sky = read_sky(file, unit=unit, columns=columns)
     predictor = load_predictor(folder)
     try:
-        prediction = predictor.predict(sky, patch=patch, weighted=weighted)
+        prediction = predictor.predict(sky, patch=patch)
     except UnfamiliarMap as refusal:
-        say(f"{file}: {refusal}")
+        say("\n".join([f"{file}: {refusal}", *predictor.notes[:1]]))
         if as_json:
             print(
                 json.dumps({"accepted": False, "problems": refusal.args, "mean": None, "std": None})
             )
         return NO_RESULT
     if as_json:
-        print(json.dumps({"accepted": True, "problems": [], **prediction.to_json()}))
+        print(
+            json.dumps(
+                {"accepted": True, "problems": [], "notes": predictor.notes, **prediction.to_json()}
+            )
+        )
     else:
-        show(*prediction_parts(prediction, predictor.box, str(file)))
+        show(*prediction_parts(prediction, predictor.box, str(file)), *predictor.notes)
     return 0
 
 
@@ -53,8 +57,9 @@ def _calibration_folder(run: Path) -> Path:
         )
     if network.is_file() and (folder / RECORD).is_file():
         calibrated = read_json(folder / RECORD)["inputs"]["sphere"]
-        if read_json(network).get("checksum", calibrated) != calibrated:
+        if read_json(network).get("checksum") != calibrated:
             raise InputError(
-                f"the network in {run} is newer than its calibration: run `cmbhpc calibrate`"
+                f"the network in {run} is newer than its calibration: run `cmbhpc calibrate`,"
+                " once `cmbhpc train sphere` has finished"
             )
     return folder

@@ -32,7 +32,8 @@ def train_cvae(job: Job) -> None:
         if job.settings.binned.source == "emulator" and not job.is_done(job.binned):
             job.world.on_root(lambda: generate_binned(replace(job, world=World())))
         with job.producing(job.cvae) as folder:
-            _train(job, copies, folder)
+            if not job.skips(job.cvae, MODEL_FILE):  # unless restored from superseded/
+                _train(job, copies, folder)
 
 
 def _train(job: Job, copies: Replicas, folder: Path) -> None:

@@ -32,6 +32,7 @@ from cmbhpc.training.sphere_objective import (
 
 CHECKPOINTS = ("checkpoint.safetensors", "fine-tuning.safetensors")
 FINE_TUNING_RATE = 0.1  # of the learning rate
+PIECE_ROWS = 20_000
 
 Read = Callable[[int, int], Floats]
 
@@ -44,7 +45,8 @@ def train_sphere(job: Job) -> None:
         if job.bands in job.sphere.needs:
             ensure_bands(job)
         with job.producing(job.sphere) as folder:
-            _train(job, copies, folder)
+            if not job.skips(job.sphere, MODEL_FILE):  # unless restored from superseded/
+                _train(job, copies, folder)
 
 
 def _train(job: Job, copies: Replicas, folder: Path) -> None:
@@ -66,7 +68,7 @@ def _train(job: Job, copies: Replicas, folder: Path) -> None:
 
     read, rows = stored, training
     if isinstance(model.body, HarmonicBody):
-        table = np.vstack([stored(0, training.stop), *_recoloured_rows(job, skies, model)])
+        table = _with_recoloured(job, skies, model, stored(0, training.stop))
         model.body.whitening.copy_(torch.tensor(job.world.on_root(lambda: whitening(model, table))))
         read, rows = lambda start, stop: table[start:stop], range(len(table))
     objective = SphereObjective(model, chosen, len(rows))
@@ -99,20 +101,26 @@ def _train(job: Job, copies: Replicas, folder: Path) -> None:
         _store(job, model, positions, f"{copies.size} x {copies.device.type}")
 
 
-def _recoloured_rows(job: Job, skies: Skies, model: Sphere) -> list[Floats]:
-    """Made in pieces that do not depend on the number of ranks, which share them out."""
-    count, piece, world = job.settings.sphere.recoloured, 20_000, job.world
+def _with_recoloured(job: Job, skies: Skies, model: Sphere, stored: Floats) -> Floats:
+    """The further rows come in pieces that do not depend on the ranks, which share them out."""
+    count, world = job.settings.sphere.recoloured, job.world
     if not count:
-        return []
+        return stored
+    table = np.empty((len(stored) + count, stored.shape[1]), np.float32)
+    table[: len(stored)], further = stored, table[len(stored) :]
     response = world.on_root(lambda: skies.response(job))
-    recolouring = Recolouring(response, skies.measured()[: skies.splits["train"].stop])
-    mine = {}
-    for start in range(0, count, piece)[world.rank :: world.size]:
+    recolouring = Recolouring(response, skies.measured()[: len(stored)])
+
+    def piece(start: int) -> Floats:
         rng = stream(job.settings.seed, "recolour", start)
-        points, patches, powers = recolouring.draw(min(piece, count - start), rng)
-        mine[start] = training_table(model, log_band_powers(powers), patches, points)
-    pieces = {start: rows for part in world.from_every_rank(mine) for start, rows in part.items()}
-    return [pieces[start] for start in sorted(pieces)]
+        points, patches, powers = recolouring.draw(min(PIECE_ROWS, count - start), rng)
+        return training_table(model, log_band_powers(powers), patches, points)
+
+    for first in range(0, count, PIECE_ROWS * world.size):
+        mine = first + PIECE_ROWS * world.rank
+        rows = np.vstack(world.from_every_rank(piece(mine) if mine < count else stored[:0]))
+        further[first : first + len(rows)] = rows
+    return table
 
 
 def _store(job: Job, model: Sphere, positions: list[Position], ranks: str) -> None:

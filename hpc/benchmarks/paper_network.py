@@ -12,7 +12,7 @@ from cmbhpc.models.flipout import GaussianHead, gaussian_nll
 from cmbhpc.models.pseudo_conv import PseudoConvBody
 from cmbhpc.training.batches import Batch
 
-BATCH, REPEATS = 16, 3
+BATCH, REPEATS = 16, 5
 centre, spread = torch.zeros(3), torch.ones(3)
 body, head = PseudoConvBody("average"), GaussianHead(256, 5, paper=True, bayesian=True)
 plain = plain_copy(body)
