@@ -18,7 +18,8 @@ _HOMES = {
     "open_dataset": "store.dataset",
     "pmf_spectra": "physics.magnetic.modes",
     "read_sky": "sky.fits",
-    "read_spectra": "experiments.text",
+    "read_spectra": "experiments.spectrum_files",
+    "score": "stages.score",
     "simulate_sky": "sky.simulate",
     "sky_spectra": "physics.magnetic.modes",
 }
@@ -33,6 +34,7 @@ __all__ = [
     "pmf_spectra",
     "read_sky",
     "read_spectra",
+    "score",
     "simulate_sky",
     "sky_spectra",
 ]
@@ -40,13 +42,14 @@ __all__ = [
 if TYPE_CHECKING:
     from cmbhpc.errors import CmbhpcError, UnfamiliarMap
     from cmbhpc.experiments.planck import load_experiment
-    from cmbhpc.experiments.text import read_spectra
+    from cmbhpc.experiments.spectrum_files import read_spectra
     from cmbhpc.loading import load
     from cmbhpc.physics.boltzmann import camb_spectra
     from cmbhpc.physics.magnetic.modes import pmf_spectra, sky_spectra
     from cmbhpc.sky.fits import read_sky
     from cmbhpc.sky.simulate import simulate_sky
     from cmbhpc.spectra import Spectra
+    from cmbhpc.stages.score import score
     from cmbhpc.store.dataset import open_dataset
 
 

@@ -50,6 +50,13 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument("--columns", nargs=3, metavar=("I", "Q", "U"), help="their names")
     predict.add_argument("--patch", type=int, help="0 to 47, for a network trained on patches")
     predict.add_argument("--json", action="store_true", help="print JSON in place of the tables")
+    score = commands.add_parser("score", help="does any LCDM cosmology explain these spectra?")
+    score.set_defaults(command="score")
+    text = "spectra as text, or a Planck folder; one file each for TT, TE and EE is one measurement"
+    score.add_argument("files", type=Path, nargs="+", metavar="FILE", help=text)
+    _add_run_folder(score)
+    score.add_argument("--unit", help="muK2, mK2, K2 or dimensionless, in place of the header's")
+    score.add_argument("--json", action="store_true", help="print a line of JSON for each")
     return parser
 
 
@@ -105,6 +112,11 @@ def _dispatch(options: argparse.Namespace) -> int:
 
         chosen = {key: getattr(options, key) for key in ("unit", "columns", "patch")}
         return predict(options.file, options.out, **chosen, as_json=options.json)
+    if options.command == "score":
+        from cmbhpc.stages.score import print_scores
+
+        print_scores(options.files, options.out, unit=options.unit, as_json=options.json)
+        return 0
     from cmbhpc.stages.start import start_job
 
     job = start_job(options.command, options.out, options.config, options.set, options.planck)

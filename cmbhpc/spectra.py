@@ -27,6 +27,10 @@ class Spectra:
         """TT, TE and EE as one array of shape (..., 3, ell)."""
         return np.stack([self.tt, self.te, self.ee], axis=-2)
 
+    def geometric_means(self) -> Floats:
+        """TT, sqrt(TT EE) and EE, stacked: scales for the three spectra that never cross zero."""
+        return np.stack([self.tt, np.sqrt(self.tt * self.ee), self.ee], axis=-2)
+
     def table(self) -> Floats:
         """TT, TE, EE and BB, which is zero if there is none, as (..., 4, ell)."""
         bb = np.zeros_like(self.tt) if self.bb is None else self.bb

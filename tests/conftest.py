@@ -2,8 +2,14 @@ import os
 from pathlib import Path
 
 import pytest
-from helpers import TINY, cli, copy_of
+from helpers import ENVIRONMENT, TINY, cli, copy_of
 from hypothesis import settings
+
+from cmbhpc.runtime.threads import THREAD_VARIABLES, cap_threads
+
+# Test files run side by side, and threads that wait for a busy core are far slower than one thread.
+cap_threads(1)
+ENVIRONMENT.update(dict.fromkeys(THREAD_VARIABLES, "1"))
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

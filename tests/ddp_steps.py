@@ -48,6 +48,7 @@ def made_up_skies(copies, network):
     model = new_sphere(chosen, BOX, Footprint(64, 191, patches=True), seed=1)
     rng = np.random.default_rng(0)
     inputs, points = rng.normal(size=(21, *model.input_shape)), BOX.scale(rng.random((21, 2)))
+    inputs *= rng.uniform(0.5, 2, (21, *[1] * len(model.input_shape)))  # skies differ in power
     table = training_table_of_maps(model, inputs, rng.choice([3, 17], 21), points).astype(float)
     place = {"replicas": copies, "seed": 2, "purpose": "x", "memory": 0}
     batches = Batches(lambda a, b: table[a:b], range(21), batch=7, **place)

@@ -33,6 +33,7 @@ TINY = (
     "sample.camb.walkers=6",
     "sample.camb.max_seconds=3",
     "maps.cosmologies=0",
+    "analyse.enabled=false",
 )
 
 

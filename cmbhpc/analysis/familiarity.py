@@ -15,6 +15,7 @@ from cmbhpc.training.response_fit import Measured
 
 _GROUPS = 12  # of neighbouring bands: a contaminant is smooth in ell, so its pulls add up
 _KEPT = 99.8  # per cent of the stored skies pass at their true parameters
+_CHI2_SIGMAS = 4.0  # the least limit: so far out, a percentile rests on one or two skies
 _TEXTURE_SIGMAS = 5.0
 _STARTS = (0.25, 0.75)  # of the box, where the search starts again
 _STORED = ("bands", "groups", "textures", "limits")
@@ -43,7 +44,8 @@ class Familiarity:
         fitted = cls(response, bands, groups, _by_shape(rows.textures, shapes, count), np.zeros(4))
         chi2 = np.sum(fitted._residuals(rows.powers, expected, shapes) ** 2, axis=(1, 2))
         extremes = np.abs(_pulls(rows.textures, fitted.textures, shapes)).max(axis=0)
-        limits = np.array([np.percentile(chi2, _KEPT), *np.maximum(extremes, _TEXTURE_SIGMAS)])
+        limit = max(np.percentile(chi2, _KEPT), chi2.mean() + _CHI2_SIGMAS * chi2.std())
+        limits = np.array([limit, *np.maximum(extremes, _TEXTURE_SIGMAS)])
         return replace(fitted, limits=limits)
 
     def _residuals(self, powers: Floats, expected: Floats, shapes: Ints) -> Floats:

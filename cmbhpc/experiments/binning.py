@@ -7,7 +7,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from cmbhpc.arrays import Array, Floats
+from cmbhpc.arrays import Array, Floats, Ints
 from cmbhpc.errors import InputError
 from cmbhpc.spectra import KINDS, Spectra, dl_over_cl
 
@@ -51,6 +51,14 @@ class Binning:
         """Where each spectrum lies in the vector."""
         ends = np.cumsum([0, *(len(self.centres[kind]) for kind in KINDS)]).tolist()
         return {kind: slice(ends[i], ends[i + 1]) for i, kind in enumerate(KINDS)}
+
+    @cached_property
+    def edges(self) -> Ints:
+        """The first and the last multipole of each bin, (bins, 2)."""
+        inside = np.vstack([self.windows[kind] for kind in KINDS]) != 0
+        return np.column_stack(
+            [self.ell[inside.argmax(axis=1)], self.ell[::-1][inside[:, ::-1].argmax(axis=1)]]
+        )
 
     @property
     def size(self) -> int:

@@ -47,7 +47,7 @@ def load_experiment(folder: str | os.PathLike[str], spectra: Sequence[str] = KIN
 
 
 def _table(path: Path, shape: tuple[int, int], header: Sequence[str] = ()) -> Floats:
-    names, table = read_table(path)
+    names, table, _ = read_table(path)
     if table.shape != shape:
         raise InputError(
             f"{path} has {table.shape[0]} rows of {table.shape[1]} numbers;"

@@ -3,7 +3,7 @@
 import numpy as np
 
 from cmbhpc.arrays import Array, Floats
-from cmbhpc.experiments.binning import planck_binning
+from cmbhpc.experiments.binning import Binning, planck_binning
 from cmbhpc.experiments.gaussian import Experiment
 from cmbhpc.settings.schema import Noise
 from cmbhpc.spectra import ARCMIN, KINDS, Spectra, dl_over_cl, knox_variance
@@ -25,11 +25,15 @@ def multipole_variance(sky: Spectra, noise: Noise) -> Floats:
     return np.asarray(knox_variance(sky.ell, seen) / np.array(noise.sky_fractions)[:, None])
 
 
+def band_variance(sky: Spectra, noise: Noise, binning: Binning) -> Floats:
+    """The same for band powers."""
+    per_ell = multipole_variance(sky, noise)[:, np.searchsorted(sky.ell, binning.ell)]
+    return np.concatenate([binning.windows[k] ** 2 @ per_ell[i] for i, k in enumerate(KINDS)])
+
+
 def simulate_experiment(sky: Spectra, noise: Noise, *, rng: np.random.Generator) -> Experiment:
     """One noisy measurement of `sky` in Planck's 215 bins, which are taken to be independent."""
     binning = planck_binning()
-    clean = binning(sky)
-    per_ell = multipole_variance(sky, noise)[:, np.searchsorted(sky.ell, binning.ell)]
-    variance = np.concatenate([binning.windows[k] ** 2 @ per_ell[i] for i, k in enumerate(KINDS)])
+    clean, variance = binning(sky), band_variance(sky, noise, binning)
     data = clean + np.sqrt(variance) * rng.standard_normal(len(clean))
     return Experiment(NAME, binning, data, np.diag(variance))

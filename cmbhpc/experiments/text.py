@@ -1,16 +1,24 @@
-"""Tables of numbers in text files, and the spectra in them."""
+"""Tables of numbers in text files."""
 
-import os
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from cmbhpc.arrays import Floats
 from cmbhpc.errors import InputError
-from cmbhpc.spectra import KINDS, Spectra
 
 _FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])d(?=[+-]?\d)")
+_BRACKETS = re.compile(r"\[[^]]*]|\([^)]*\)")
+
+
+class Table(NamedTuple):
+    """`names` are in lower case, and none without a header; `preamble` precedes the numbers."""
+
+    names: list[str]
+    rows: Floats
+    preamble: str
 
 
 def _fields(line: str) -> list[str]:
@@ -19,23 +27,22 @@ def _fields(line: str) -> list[str]:
     return parted.replace('"', " ").lower().split()
 
 
-def read_table(path: Path) -> tuple[list[str], Floats]:
-    """The column names in lower case (none without a header), and the rows.
+def read_table(path: Path) -> Table:
+    """The header is the last line before the numbers that has one word for each column.
 
-    The header is the last line before the numbers that has one word for each column.
+    Words in brackets, such as units, do not count.
     """
     try:
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text") from None
-    titles: list[list[str]] = []
+    titles: list[str] = []
     rows: list[list[float]] = []
     for number, line in enumerate(lines, start=1):
-        content, _, comment = line.partition("#")
-        fields = _fields(content)
-        if not fields or not (rows or re.fullmatch(r"[-+.,\d][-+.,\ded]*", fields[0])):
+        fields = _fields(line.partition("#")[0])
+        if not fields or not (rows or re.fullmatch(r"[-+.,]*\d[-+.,\ded]*|nan", fields[0])):
             if not rows:
-                titles.append(fields or _fields(comment))
+                titles.append(line)
             continue
         try:
             rows.append([float(_FORTRAN_EXPONENT.sub("e", field)) for field in fields])
@@ -52,26 +59,8 @@ def read_table(path: Path) -> tuple[list[str], Floats]:
     if not np.isfinite(table).all():
         row = np.argwhere(~np.isfinite(table))[0, 0] + 1
         raise InputError(f"{path}: row {row} of the numbers holds NaN or infinity")
-    return next((words for words in reversed(titles) if len(words) == len(rows[0])), []), table
-
-
-def read_spectra(path: str | os.PathLike[str]) -> Spectra:
-    """Read D_ell in muK^2 from a file whose header names its columns, as CAMB's and Planck's do."""
-    names, table = read_table(Path(path))
-    columns = dict(zip(("l" if name == "ell" else name for name in names), table.T, strict=False))
-    if len(columns) < len(names) or not {"l", *KINDS} <= columns.keys():
-        raise InputError(
-            f"{path} needs a header that names the columns L, TT, TE and EE, once each;"
-            f" it has {' '.join(names) or 'none'}"
-        )
-    ell = columns["l"].astype(int)
-    if np.any(ell != columns["l"]) or np.any(np.diff(ell) <= 0):
-        raise InputError(f"{path}: L must be whole numbers that rise")
-    # The first peak is near 6e3 muK^2. C_ell, K^2 and dimensionless files are far from that.
-    peak = columns["tt"][(ell >= 100) & (ell <= 400)]
-    if peak.size and not 1e2 < peak.max() < 1e6:
-        raise InputError(
-            f"{path}: TT peaks at {peak.max():.3g}, so this is not"
-            " D_ell = ell (ell + 1) C_ell / 2 pi in muK^2"
-        )
-    return Spectra(ell, columns["tt"], columns["te"], columns["ee"], columns.get("bb"))
+    headers = (
+        _fields(_BRACKETS.sub(" ", line).lstrip("#% \t").partition("#")[0]) for line in titles
+    )
+    names = [words for words in headers if len(words) == len(rows[0])]
+    return Table(names[-1] if names else [], table, "\n".join(titles))

@@ -16,6 +16,7 @@ import numpy as np
 
 from cmbhpc.arrays import Floats
 from cmbhpc.inference.convergence import Diagnosis
+from cmbhpc.inference.moves import Straightening, make_move
 from cmbhpc.inference.posterior import Prior
 from cmbhpc.inference.start import find_peak, scatter
 from cmbhpc.runtime.pools import Workers
@@ -26,11 +27,13 @@ from cmbhpc.store.tensors import load_tensors, save_tensors
 
 FIRST_ROUND = 250  # steps of a surrogate's ensembles, before the first look at them
 LONGEST_ROUND = 2000
-MOVES = {"de": emcee.moves.DEMove, "stretch": emcee.moves.StretchMove}
 
 
 class Target(Protocol):
-    """What is sampled. The squares of `residuals` add up to -2 `log_probability`."""
+    """What is sampled. The squares of `residuals` add up to -2 `log_probability`.
+
+    One that is not `slow` may also have a method `straighten`, for `make_move`.
+    """
 
     prior: Prior
     slow: bool
@@ -94,12 +97,14 @@ class _Leg(NamedTuple):
     log_probability: Floats
 
 
-def _walk(log_probability: Callable[[Floats], Floats], leg: _Leg) -> tuple[Floats, Floats, Cost]:
+def _walk(
+    log_probability: Callable[[Floats], Floats], leg: _Leg, straighten: Straightening | None = None
+) -> tuple[Floats, Floats, Cost]:
     cost = Cost()
     sampler = emcee.EnsembleSampler(
         *leg.positions.shape,
         lambda points: cost.count(log_probability(points)).tolist(),
-        moves=MOVES[leg.move](),
+        moves=make_move(leg.move, straighten),
         vectorize=True,
     )
     random_state = np.random.RandomState(leg.seed).get_state()
@@ -110,7 +115,8 @@ def _walk(log_probability: Callable[[Floats], Floats], leg: _Leg) -> tuple[Float
 
 
 def _walk_in_worker(posteriors: Posteriors, leg: _Leg) -> tuple[Floats, Floats, Cost]:
-    return _walk(posteriors[leg.theory].log_probability, leg)
+    target = posteriors[leg.theory]
+    return _walk(target.log_probability, leg, getattr(target, "straighten", None))
 
 
 def _evaluate_in_worker(posteriors: Posteriors, task: tuple[str, str, Floats]) -> Floats:

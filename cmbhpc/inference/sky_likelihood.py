@@ -8,6 +8,7 @@ import numpy as np
 from cmbhpc.arrays import Floats
 from cmbhpc.inference.posterior import Prior
 from cmbhpc.inference.start import STEP
+from cmbhpc.magnetism import FIDUCIAL, mode_weights
 from cmbhpc.models.templates import Templates
 from cmbhpc.settings.maps import Maps
 from cmbhpc.sky.harmonics import analyse, cross_spectra
@@ -102,6 +103,15 @@ class SkyPosterior:
 
     def residuals(self, points: Floats) -> Floats:
         return self._observation.residuals(self._measured, points)
+
+    def straighten(self, points: Floats) -> Floats:
+        """The passive modes fix one product of B1Mpc and beta, along which walkers would crawl."""
+        names, factors = self.prior.names, np.ones(points.shape)
+        if {"B1Mpc", "beta"} <= {*names}:
+            beta = np.maximum(points[:, names.index("beta")], 0)
+            unit_field = FIDUCIAL | {"B1Mpc": 1.0, "beta": beta}
+            factors[:, names.index("B1Mpc")] = mode_weights(unit_field)["passive_tensor"] ** 0.25
+        return factors
 
     def log_probability(self, points: Floats) -> Floats:
         inside, values = self.prior.contains(points), np.full(len(points), -np.inf)

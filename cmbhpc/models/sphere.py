@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -85,6 +86,13 @@ class HarmonicBody(nn.Module):
         return features
 
 
+@lru_cache(maxsize=1)
+def _fixed_draws(shapes: tuple[tuple[int, ...], ...]) -> list[Tensor]:
+    """Kept, since drawing them takes longer than one prediction."""
+    rng = np.random.default_rng(0)
+    return [torch.from_numpy(rng.standard_normal(shape, "f4")) for shape in shapes]
+
+
 class Sphere(nn.Module):
     """Its inputs are maps (rows, 3, pixels), or `log_band_powers` for the harmonic network.
 
@@ -154,11 +162,8 @@ class Sphere(nn.Module):
     @torch.no_grad()
     def moments(self, features: Floats, samples: int) -> Moments:
         """Over draws of the weights, which are always the same: a map has one answer."""
-        rng = np.random.default_rng(0)
-        draws = [
-            torch.tensor(rng.standard_normal((samples, *layer.mean.shape), "f4")).to(layer.mean)
-            for layer in self.head.stack
-        ]
+        shapes = tuple((samples, *layer.mean.shape) for layer in self.head.stack)
+        draws = [each.to(self.centre) for each in _fixed_draws(shapes)]
         parts = []
         for rows in torch.tensor(features).to(self.centre).split(_HEAD_ROWS):  # type: ignore[no-untyped-call]
             means, roots = (each.double().cpu().numpy() for each in self.head.sampled(rows, draws))

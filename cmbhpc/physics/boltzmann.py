@@ -78,14 +78,19 @@ def solve(
         If CAMB rejects the cosmology, or returns spectra that are not finite and positive.
     """
     with camb_errors():
-        results = camb.get_results(
-            camb_parameters(
-                cosmology,
-                lmax=lmax,
-                lens_potential_accuracy=lens_potential_accuracy,
-                accuracy_boost=accuracy_boost,
-            )
+        parameters = camb_parameters(
+            cosmology,
+            lmax=lmax,
+            lens_potential_accuracy=lens_potential_accuracy,
+            accuracy_boost=accuracy_boost,
         )
+    return solve_parameters(parameters, lmax)
+
+
+def solve_parameters(parameters: Any, lmax: int) -> tuple[Spectra, float]:
+    """`solve`, from CAMB's own input."""
+    with camb_errors():
+        results = camb.get_results(parameters)
         table = results.get_total_cls(lmax, CMB_unit="muK")
     return checked_spectra(table), float(results.get_derived_params()["thetastar"])
 

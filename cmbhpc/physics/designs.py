@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
@@ -80,4 +81,13 @@ class OneAtATime:
         return np.where(axis[:, None] == np.arange(len(rest)), grid[step], rest)
 
 
-Design = SpaceFilling | OneAtATime
+class Design(Protocol):
+    """Any list of points."""
+
+    @property
+    def box(self) -> Box: ...
+
+    @property
+    def rows(self) -> int: ...
+
+    def points(self, start: int, stop: int) -> Floats: ...

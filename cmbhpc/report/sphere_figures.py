@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from cmbhpc.analysis.scores import LEVELS
 from cmbhpc.arrays import Floats
+from cmbhpc.report.figures import label, panels, save_figure
 from cmbhpc.report.sphere_tables import SCALES
-from cmbhpc.report.triangle import label, read_chain, save_figure
+from cmbhpc.report.triangle import read_chain
 
 # Dashes tell the curves apart in grey too.
 METHOD_STYLES = {
@@ -25,17 +25,12 @@ def _label(name: str) -> str:
     return f"${'10^9 ' * (name in SCALES)}{label(name)}$"
 
 
-def _panels(count: int, rows: int = 1) -> tuple[Figure, Any]:
-    figure = Figure(figsize=(max(2.7 * count, 5), 2.7 * rows + 0.4), layout="constrained")
-    return figure, figure.subplots(rows, count, squeeze=False)
-
-
 def draw_recovery(
     target: Path, result: Mapping[str, Any], predictions: Mapping[str, Floats]
 ) -> None:
     """Predicted against true, with calibrated errors."""
     names, step = result["targets"], max(1, len(predictions["mean"]) // _SHOWN_ROWS)
-    figure, (axes,) = _panels(len(names))
+    figure, (axes,) = panels(len(names))
     for index, (name, panel) in enumerate(zip(names, axes, strict=True)):
         scale = SCALES.get(name, 1.0)
         truth, mean = (scale * predictions[key][::step, index] for key in ("truth", "mean"))
@@ -50,7 +45,7 @@ def draw_recovery(
 def draw_reliability(target: Path, result: Mapping[str, Any]) -> None:
     """How often the truth lies below each predicted quantile, and joint coverage."""
     names, unseen = result["targets"], result["sets"]["unseen"]
-    figure, (axes,) = _panels(len(names) + 1)
+    figure, (axes,) = panels(len(names) + 1)
     for method, (legend, colour, dashes) in METHOD_STYLES.items():
         curves = [*unseen[method]["reliability"], unseen[method]["tarp"]]
         for panel, curve in zip(axes, curves, strict=True):
@@ -72,7 +67,7 @@ def draw_exact(
     skies: Sequence[tuple[Mapping[str, Any], Mapping[str, Floats]]],
 ) -> None:
     """For each sky: the exact posterior, the network's Gaussian, and Fisher's about the truth."""
-    figure, grid = _panels(len(names), len(skies))
+    figure, grid = panels(len(names), len(skies))
     for axes, (sky, network) in zip(grid, skies, strict=True):
         samples, ranges = read_chain(chains / sky["name"], "cmbhpc exact")
         for index, (name, panel) in enumerate(zip(names, axes, strict=True)):

@@ -4,7 +4,7 @@ import math
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from rich import box
 from rich.console import Console
@@ -18,12 +18,23 @@ from cmbhpc.report.speed import Speed
 Result = Mapping[str, Any]
 
 
-def show(*parts: Table | str) -> None:
+class Picture(NamedTuple):
+    """A figure that is stored as results/NAME.png and .pdf. Only the page shows it."""
+
+    name: str
+    caption: str
+
+
+Part = Table | Picture | str
+
+
+def show(*parts: Part) -> None:
     """Print on standard output. In a log nothing is wrapped or cut to a width."""
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 400
     console = Console(width=width, markup=False, highlight=False, emoji=False)
     for part in parts:
-        console.print(part)
+        if not isinstance(part, Picture):
+            console.print(part)
 
 
 def titled_table(title: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:

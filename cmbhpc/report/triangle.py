@@ -6,12 +6,11 @@ from pathlib import Path
 
 import matplotlib as mpl
 import numpy as np
-from matplotlib.figure import Figure
 
 from cmbhpc.arrays import Floats
 from cmbhpc.errors import StoreError
 from cmbhpc.parameters import CALIBRATION, PARAMETERS
-from cmbhpc.store.files import atomically
+from cmbhpc.report.figures import label, save_figure
 from cmbhpc.store.run import CHAIN_NUMBERS
 
 # Fill and dashes tell the contours apart in grey too.
@@ -53,7 +52,7 @@ def draw_triangle(
     finally:
         logging.disable(logging.NOTSET)
     plotter.fig.suptitle(title + "; grey lines mark the truth" * bool(truth), y=1.02)
-    save_figure(plotter.fig, target)
+    save_figure(plotter.fig, target, crop=True)
 
 
 def read_chain(root: Path, command: str) -> tuple[Floats, dict[str, tuple[float, float]]]:
@@ -64,14 +63,3 @@ def read_chain(root: Path, command: str) -> tuple[Floats, dict[str, tuple[float,
     limits = [line.split() for line in root.with_suffix(".ranges").read_text().splitlines()]
     ranges = {name: (float(low), float(high)) for name, low, high in limits}
     return np.vstack([np.loadtxt(file) for file in files])[:, 2:], ranges
-
-
-def save_figure(figure: Figure, target: Path) -> None:
-    for suffix in ("png", "pdf"):
-        with atomically(target.with_suffix(f".{suffix}")) as partial:
-            figure.savefig(partial, format=suffix, dpi=150, bbox_inches="tight")
-
-
-def label(name: str) -> str:
-    parameter = PARAMETERS[name]
-    return parameter.label + rf"\ [\mathrm{{{parameter.unit}}}]" * bool(parameter.unit)

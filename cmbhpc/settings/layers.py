@@ -60,10 +60,16 @@ def _read(file: Path) -> dict[str, Any]:
 
 def _anchor_paths(tree: dict[str, Any], base: Path) -> None:
     """Make paths absolute, since later commands may start in another folder."""
-    for name, key in (("data", "planck"), ("maps", "mask")):
-        section = tree.get(name)
-        if isinstance(section, dict) and isinstance(section.get(key), str) and section[key]:
-            section[key] = str((base / Path(section[key]).expanduser()).resolve())
+
+    def anchored(given: Any) -> Any:
+        if isinstance(given, list):
+            return [*map(anchored, given)]
+        is_path = isinstance(given, str) and given
+        return str((base / Path(given).expanduser()).resolve()) if is_path else given
+
+    for name, key in (("data", "planck"), ("maps", "mask"), ("analyse", "files")):
+        if isinstance(section := tree.get(name), dict) and key in section:
+            section[key] = anchored(section[key])
 
 
 def _assign(tree: dict[str, Any], assignment: str) -> None:
@@ -86,6 +92,8 @@ def _assign(tree: dict[str, Any], assignment: str) -> None:
 _FORMS = {
     "parameters": "a number, or a range [low, high]",
     "maps.parameters": "a number, or a range [low, high]",
+    "surveys.hypercube": "a range [low, high]",
+    "surveys.grids": "a range [low, high]",
     "sample.priors": '[mean, sigma] with sigma > 0, or "flat"',
 }
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from cmbhpc.parameters import COSMOLOGY, FIDUCIAL, check_name, check_value
+from cmbhpc.settings.analysis import Analyse, Surveys
 from cmbhpc.settings.base import (
     Chain,
     Count,
@@ -190,6 +191,8 @@ class Settings(Section):
     cvae: Cvae = Cvae.model_validate({})
     data: Data = Data()
     sample: Sample = Sample()
+    surveys: Surveys = Surveys()
+    analyse: Analyse = Analyse()
     maps: Maps = Maps()
     templates: Templates = Templates()
     sphere: Sphere = Sphere.model_validate({})

@@ -16,7 +16,7 @@ class Sphere(Training):
             "network": "harmonic",
             "kl_weight": 0.01,
             "batch": 512,
-            "epochs": 3,
+            "epochs": 2,
             "learning_rate": 3e-3,
             "weight_decay": 0.0,
             "optimiser": "soap",
@@ -51,7 +51,7 @@ class Sphere(Training):
     bayesian: bool = True
     pooling: Literal["average", "max"] = "average"
     kl_weight: NonNegative
-    recoloured: Annotated[int, Field(ge=0, le=20_000_000)] = 400_000
+    recoloured: Annotated[int, Field(ge=0, le=20_000_000)] = 300_000
     fine_tune_epochs: Annotated[int, Field(ge=0)] = 0
     memory: NonNegative = 2.0
 

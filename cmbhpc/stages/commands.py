@@ -21,6 +21,7 @@ COMMANDS = {
     "run": Command("pipeline", "run_pipeline", "every stage in turn, under mpirun and torchrun"),
     "generate spectra": Command("generate_spectra", "generate_spectra", "CAMB spectra, under MPI"),
     "generate binned": Command("generate_spectra", "generate_binned", "the CVAE's training rows"),
+    "generate surveys": Command("generate_spectra", "generate_surveys", "CAMB for `analyse`"),
     "generate maps": Command("generate_maps", "generate_maps", "magnetised skies, under MPI"),
     "generate bands": Command("generate_bands", "generate_bands", "the skies' band powers"),
     "train emulator": Command("train_emulator", "train_emulator", "fit the emulator"),
@@ -29,7 +30,8 @@ COMMANDS = {
     "calibrate": Command("calibrate", "calibrate", "calibrate that network's errors, and judge it"),
     "exact": Command("exact", "exact", "sample the exact likelihood of whole test skies"),
     "sample": Command("sample", "sample", "sample the posterior with emcee"),
-    "report": Command("report", "report", "print the tables and draw the triangle plot"),
+    "analyse": Command("analyse", "analyse", "study the CVAE's latent space, in a pool"),
+    "report": Command("report", "report", "print the tables, and write report.html"),
     "status": Command("status", "status", "what is done in a run folder, and what is not"),
 }
 

@@ -1,4 +1,4 @@
-"""`cmbhpc generate spectra` and `generate binned`: rows from CAMB or from the emulator."""
+"""`cmbhpc generate spectra`, `binned` and `surveys`: rows from CAMB or from the emulator."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,9 +10,12 @@ from cmbhpc.arrays import Array, Floats
 from cmbhpc.loading import load_emulator
 from cmbhpc.parameters import COSMOLOGY
 from cmbhpc.physics.designs import Design, OneAtATime, SpaceFilling
+from cmbhpc.physics.surveys import SURVEYS
 from cmbhpc.spectra import KINDS, Spectra
+from cmbhpc.stages.analysis_products import survey_design, survey_product
 from cmbhpc.stages.job import Job
 from cmbhpc.stages.shards import generate
+from cmbhpc.store.run import Product
 from cmbhpc.store.shards import Rows
 
 EMULATED_SHARD_ROWS = 25_000
@@ -46,26 +49,42 @@ def generate_spectra(job: Job) -> None:
 
 
 def generate_binned(job: Job) -> None:
-    chosen, binning = job.settings.binned, job.binning
+    chosen = job.settings.binned
     design = SpaceFilling(chosen.design, job.box, chosen.rows, job.settings.seed, "binned")
     emulated = chosen.source == "emulator"
+    _generate_band_powers(job, job.binned, design, emulated=emulated, shard_rows=chosen.shard_rows)
+
+
+def generate_surveys(job: Job) -> None:
+    for name in SURVEYS:
+        _generate_band_powers(job, survey_product(job, name), survey_design(job, name))
+
+
+def _generate_band_powers(
+    job: Job,
+    product: Product,
+    design: Design,
+    *,
+    emulated: bool = False,
+    shard_rows: int | None = None,
+) -> None:
+    binning = job.binning
     binning.check_lmax(job.settings.emulator.lmax if emulated else job.settings.camb.lmax)
     generate(
         job,
-        job.binned,
+        product,
         _emulated_rows(job, design)
         if emulated
         else partial(_camb_rows, job, design, lambda sky: binning.split(binning(sky))),
         rows=design.rows,
-        shard_rows=chosen.shard_rows
-        or (EMULATED_SHARD_ROWS if emulated else _camb_shard_rows(design)),
-        row_bytes=4 * binning.size + 8 * (len(job.box.names) + 1),
+        shard_rows=shard_rows or (EMULATED_SHARD_ROWS if emulated else _camb_shard_rows(design)),
+        row_bytes=4 * binning.size + 8 * (len(design.box.names) + 1),
         units=UNITS,
         constants={f"ell_{kind}": binning.centres[kind] for kind in KINDS},
         facts={
             "source": "emulated" if emulated else "camb",
             "content": "lensed band powers, as D_ell",
-            "box": job.box.to_json(),
+            "box": design.box.to_json(),
         },
     )
 
@@ -91,7 +110,7 @@ def _camb_rows(
     points = design.points(start, stop)
     kept, rows, failures = [], [], []
     for offset, point in enumerate(points):
-        cosmology = job.box.cosmology(point)
+        cosmology = design.box.cosmology(point)
         try:
             sky, theta_star = solve(cosmology, **job.settings.camb.model_dump())
         except CambFailure as error:

@@ -29,7 +29,7 @@ from cmbhpc.store.files import file_checksum
 from cmbhpc.store.run import CHAIN_NUMBERS, Product, RunFolder
 from cmbhpc.store.tensors import load_tensors, save_tensors
 
-REPORT_FILES = ("results/report.json", "results/triangle.p[nd][gf]")
+REPORT_FILES = ("results/report.json", "results/triangle.p[nd][gf]", "report.html")
 MAP_FIGURES = tuple(f"results/{name}.p[nd][gf]" for name in ("recovery", "reliability", "exact"))
 PREDICTIONS = "predictions.safetensors"
 _SKY_FILE = "sky.safetensors"
@@ -141,7 +141,7 @@ class Job:
         text = self.settings.model_dump_json(include={*names, *without}, exclude=without)
         return dict(json.loads(text))
 
-    def _noise_recipe(self) -> dict[str, Any]:
+    def noise_recipe(self) -> dict[str, Any]:
         if self.planck:
             return {"noise": fingerprint(self.planck.covariance)}
         return {"noise": self.settings.data.noise.model_dump() | {"truth": self.truth}}
@@ -165,7 +165,7 @@ class Job:
 
     @cached_property
     def cvae(self) -> Product:
-        recipe = self.chosen(cvae={"checkpoint_seconds", "device"}) | self._noise_recipe()
+        recipe = self.chosen(cvae={"checkpoint_seconds", "device"}) | self.noise_recipe()
         return Product("cvae", "train cvae", "models/cvae", recipe, (self.binned,))
 
     def direct_rows(self, family: str) -> int:
@@ -229,7 +229,7 @@ class Job:
     def chain(self, theory: str) -> Product:
         """When to stop is no part of a chain's recipe: stricter criteria continue it."""
         sample, chain = self.chosen("sample")["sample"], self.settings.sample.chain(theory)
-        recipe = self.chosen("seed", "parameters", "camb") | self._noise_recipe()
+        recipe = self.chosen("seed", "parameters", "camb") | self.noise_recipe()
         recipe["sample"] = {key: sample[key] for key in ("priors", "bounds", "calibration", "move")}
         recipe["sample"] |= {"ensembles": chain.ensembles, "walkers": chain.walkers}
         recipe["sample"] |= {"field": sample["field"]} if self.settings.sample.field.table else {}

@@ -8,6 +8,7 @@ from cmbhpc.errors import LaunchError
 from cmbhpc.runtime.launch import ALONE, gpu_count, mpirun, run_command, torchrun
 from cmbhpc.runtime.pools import pool_name
 from cmbhpc.settings.layers import to_toml
+from cmbhpc.stages.analysis_products import check_analysis
 from cmbhpc.stages.commands import NETWORKS, NO_RESULT, THEORIES, run_stage
 from cmbhpc.stages.generate_maps import check_maps
 from cmbhpc.stages.job import Job
@@ -46,6 +47,9 @@ def _checked_stages(job: Job) -> list[str]:
     pool_name(settings.sample.pool, settings.launch.ranks if alone else job.world.size, cores=1)
     stages = ["generate spectra", "train emulator", "generate binned", "train cvae"]
     stages += [f"sample --theory {theory}" for theory in theories]
+    if settings.analyse.enabled:
+        check_analysis(job)
+        stages += ["generate surveys", "analyse"]
     if settings.maps.cosmologies:
         check_maps(job)
         check_sphere(job)
@@ -60,7 +64,8 @@ def _checked_stages(job: Job) -> list[str]:
 def _launchers(job: Job, stages: list[str]) -> dict[str, tuple[Sequence[str], int]]:
     """The words that start each stage, and its number of ranks."""
     settings, ranks = job.settings, job.settings.launch.ranks
-    on_mpi = ("generate", "calibrate", *(SAMPLERS if settings.sample.pool == "mpi" else ()))
+    pooled = (*SAMPLERS, "analyse") if settings.sample.pool == "mpi" else ()
+    on_mpi = ("generate", "calibrate", *pooled)
     under_mpi = (mpirun(settings.launch.mpirun, ranks), ranks)
     launchers: dict[str, tuple[Sequence[str], int]]
     launchers = {stage: under_mpi if stage.startswith(on_mpi) else (ALONE, 1) for stage in stages}

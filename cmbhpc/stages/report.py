@@ -1,80 +1,74 @@
 """`cmbhpc report`: whatever the run has finished with its present settings."""
 
-from dataclasses import asdict, replace
-from typing import Any
+from dataclasses import replace
+from datetime import UTC, datetime
 
-from cmbhpc.loading import load_cvae, load_emulator
-from cmbhpc.report.speed import compare_speeds
-from cmbhpc.report.tables import accuracy_table, parameter_table, show, speed_table, verdict
-from cmbhpc.report.triangle import draw_triangle
-from cmbhpc.runtime.seeds import stream
+from cmbhpc import __version__
+from cmbhpc.report.analysis_parts import FIGURES, study_parts
+from cmbhpc.report.page import write_page
+from cmbhpc.report.tables import Part, show, titled_table
 from cmbhpc.runtime.world import World
+from cmbhpc.settings.layers import to_toml
+from cmbhpc.stages.analysis_products import analysis_products, study_product
 from cmbhpc.stages.commands import THEORIES
-from cmbhpc.stages.job import REPORT_FILES, Job
+from cmbhpc.stages.job import MAP_FIGURES, REPORT_FILES, Job
 from cmbhpc.stages.report_maps import report_maps
-from cmbhpc.stages.train_emulator import camb_rows
-from cmbhpc.store.files import read_json, write_json
-from cmbhpc.store.tensors import MODEL_FILE
+from cmbhpc.stages.report_spectra import report_spectra
+from cmbhpc.store.files import read_json
+from cmbhpc.store.run import Product
+
+STUDY_SECTIONS = {
+    "Anomalies": ("power", "discrimination", "ranking"),
+    "Reconstruction": ("similarity", "reconstruction", "recovery"),
+    "Latent space": ("traversals", "embedding", "dependence"),
+}
+SIMULATED = "The sky is simulated. For the real one: cmbhpc fetch planck2018, then --planck DIR"
 
 
 def report(job: Job) -> None:
     if not job.world.is_root:
         return
-    job, folder = replace(job, world=World()), job.run.path / "results"
-    has_maps = report_maps(job)
-    results = {
-        theory: read_json(folder / f"{theory}.json")
-        for theory in THEORIES
-        if job.is_done(job.chain(theory)) and (folder / f"{theory}.json").is_file()
-    }
-    accuracy, speeds = _accuracy(job), compare_speeds(results)
-    job.run.remove(REPORT_FILES)
-    if not (results or accuracy):
-        if not has_maps:
-            show(f"{job.run.path} has nothing to report with these settings: see `cmbhpc status`")
-        return
-    write_json(folder / "report.json", {"accuracy": accuracy, "speed": [*map(asdict, speeds)]})
-    if accuracy:
-        show(accuracy_table(accuracy))
-    if results:
-        show(speed_table(speeds))
-    if any(speed.rate_is_projected for speed in speeds):
-        hours = job.settings.sample.camb.min_ess / (speeds[-1].ess_per_core_second or 0) / 3600
-        show(
-            "\nProjected: from CAMB's measured time an evaluation and the surrogate's evaluations"
-            f" an effective sample. {job.settings.sample.camb.min_ess:g} effective samples would"
-            f" take CAMB a projected {60 * hours:.0f} core-minutes."
-        )
-    show("", *(f"{theory}: {verdict(result)}" for theory, result in results.items()))
-    if accepted := [result for result in results.values() if result["accepted"]]:
-        roots = {
-            result["theory"]: job.run.path / "chains" / result["theory"] for result in accepted
-        }
-        title = accepted[0]["data"].removeprefix("a ")
-        draw_triangle(roots, folder / "triangle", title=title, truth=job.truth)
-        show(parameter_table(accepted), f"\nTriangle plot: {folder / 'triangle.png'}")
+    job = replace(job, world=World())
+    job.run.remove([*REPORT_FILES, *MAP_FIGURES, *(f"results/{n}.p[nd][gf]" for n in FIGURES)])
+    sections = report_spectra(job)
+    sections |= {title: _studies(job, names) for title, names in STUDY_SECTIONS.items()}
+    sections["Maps"] = report_maps(job)
+    for parts in reversed(sections.values()):  # a terminal shows the end, and a page the start
+        show(*parts)
+    if not any(sections.values()):
+        show(f"{job.run.path} has nothing to report with these settings: see `cmbhpc status`")
+    lead = (
+        f"Data: {job.planck.name if job.planck else 'a SIMULATED sky'}. Written by cmbhpc"
+        f" {__version__} on {datetime.now(UTC):%Y-%m-%d at %H:%M} UTC, in {job.run.path.resolve()}."
+    )
+    sections["Provenance"] = _provenance(job)
+    page = write_page(job.run.path, sections, lead=lead, settings=to_toml(job.settings))
+    show(f"\nReport: {page}; its figures are in {job.run.path / 'results'}, as PNG and PDF")
     if job.truth:
-        show("The sky is simulated. For the real one: cmbhpc fetch planck2018, then --planck DIR")
+        show(SIMULATED)
 
 
-def _accuracy(job: Job) -> dict[str, Any]:
-    """Both surrogates against the CAMB spectra that neither has seen, over all of the bins."""
-    ready = [
-        product.name
-        for product in (job.emulator, job.cvae)
-        if job.is_done(product) and (job.run.folder(product) / MODEL_FILE).is_file()
+def _studies(job: Job, names: tuple[str, ...]) -> list[Part]:
+    folder = job.run.path / "results"
+    return [
+        part
+        for name in names
+        if (folder / f"{name}.json").is_file() and job.is_done(study_product(job, name))
+        for part in study_parts(name, read_json(folder / f"{name}.json"), folder)
     ]
-    if not (ready and job.is_done(job.spectra) and job.settings.spectra.design != "one-at-a-time"):
-        return {}
-    points, spectra, _ = camb_rows(job, held_out=True)
-    experiment, clean, errors = job.experiment, job.binning(spectra), {}
-    if "emulator" in ready:
-        emulated = load_emulator(job.run.folder(job.emulator)).spectra(job.box.named(points))
-        errors["emulator"] = experiment.error_figures(job.binning(emulated), clean)
-    if "cvae" in ready:
-        from cmbhpc.training.cvae_objective import measure_error
 
-        cvae, rng = load_cvae(job.run.folder(job.cvae)), stream(job.settings.seed, "report")
-        measured = measure_error(cvae, experiment, points, clean, rng=rng)
-        errors |= {f"cvae, {path}": figures for path, figures in measured.items()}
-    return {"spectra": len(points), "bins": job.binning.size, "delta_chi2": errors}
+
+def _provenance(job: Job) -> list[Part]:
+    products: list[Product] = [job.spectra, job.emulator, job.binned, job.cvae]
+    products += [*map(job.chain, THEORIES), *analysis_products(job) * job.settings.analyse.enabled]
+    if job.settings.maps.cosmologies:
+        products += [job.templates, job.maps, job.bands, job.sphere, job.calibration]
+    records = {each.name: job.run.record(each) for each in products if job.is_done(each)}
+    rows = [[name, record["checksum"][:12], record["summary"]] for name, record in records.items()]
+    versions = {f"{n} {v}" for record in records.values() for n, v in record["versions"].items()}
+    missing = dict.fromkeys(each.command for each in products if each.name not in records)
+    return [
+        titled_table("What was made", ["", "checksum", ""], rows),
+        f"Made with {', '.join(sorted(versions))}." * bool(versions),
+        f"Not done with these settings: cmbhpc {'; '.join(missing)}." * bool(missing),
+    ]

@@ -6,10 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from cmbhpc.arrays import Floats
+from cmbhpc.experiments.gaussian import Experiment
 from cmbhpc.models.cvae import Cvae
 from cmbhpc.runtime.ddp import Replicas, replicas
 from cmbhpc.runtime.seeds import stream
 from cmbhpc.runtime.world import World
+from cmbhpc.settings.schema import Cvae as CvaeSettings
 from cmbhpc.spectra import KINDS
 from cmbhpc.stages.generate_spectra import generate_binned
 from cmbhpc.stages.job import Job
@@ -29,17 +31,32 @@ def train_cvae(job: Job) -> None:
     with replicas(job.world, job.settings.cvae.device) as copies:
         if job.skips(job.cvae, MODEL_FILE):
             return
-        if job.settings.binned.source == "emulator" and not job.is_done(job.binned):
-            job.world.on_root(lambda: generate_binned(replace(job, world=World())))
+        ensure_emulated_rows(job)
         with job.producing(job.cvae) as folder:
             if not job.skips(job.cvae, MODEL_FILE):  # unless restored from superseded/
-                _train(job, copies, folder)
+                made = fit_cvae(job, job.settings.cvae, job.experiment, copies, folder)
+                if made:
+                    job.finish(job.cvae, *made)
+                    (folder / CHECKPOINT).unlink(missing_ok=True)
 
 
-def _train(job: Job, copies: Replicas, folder: Path) -> None:
-    chosen, seed, experiment = job.settings.cvae, job.settings.seed, job.experiment
-    dataset = open_dataset(job.run.folder(job.binned))
-    split = len(dataset) - max(1, int(chosen.validation * len(dataset)))
+def ensure_emulated_rows(job: Job) -> None:
+    if job.settings.binned.source == "emulator" and not job.is_done(job.binned):
+        job.world.on_root(lambda: generate_binned(replace(job, world=World())))
+
+
+def fit_cvae(
+    job: Job,
+    chosen: CvaeSettings,
+    experiment: Experiment,
+    copies: Replicas,
+    folder: Path,
+    most_rows: int | None = None,
+) -> tuple[str, str] | None:
+    """Train or resume, and store the model. Rank 0 gets its checksum and a summary."""
+    seed, dataset = job.settings.seed, open_dataset(job.run.folder(job.binned))
+    end = min(len(dataset), most_rows or len(dataset))
+    split = end - max(1, int(chosen.validation * end))
 
     def read(start: int, stop: int) -> tuple[Floats, Floats]:
         points = np.stack([dataset[name][start:stop] for name in job.box.names], axis=1)
@@ -63,13 +80,13 @@ def _train(job: Job, copies: Replicas, folder: Path) -> None:
         job.say(f"cvae: resuming in epoch {trainer.position.epoch + 1}")
     trainer.fit(
         batches("training", range(split), chosen.batch),
-        batches("validation", range(split, len(dataset)), VALIDATION_BATCH),
+        batches("validation", range(split, end), VALIDATION_BATCH),
         folder / CHECKPOINT,
         "cvae",
     )
     if not job.world.is_root:
-        return
-    unseen = read(split, split + EXAMPLE_ROWS)
+        return None
+    unseen = read(split, min(end, split + EXAMPLE_ROWS))
     error = measure_error(model.eval(), experiment, *unseen, rng=stream(seed, "cvae error"))
     model.error, position = error, trainer.position
     write_json(folder / "history.json", {"seconds": position.seconds, "losses": position.losses})
@@ -79,5 +96,4 @@ def _train(job: Job, copies: Replicas, folder: Path) -> None:
         f"{position.epoch} epochs in {position.seconds:.0f} s on {copies.size} x"
         f" {copies.device.type}; median delta chi^2 on validation rows: {medians}"
     )
-    job.finish(job.cvae, checksum, summary)
-    (folder / CHECKPOINT).unlink(missing_ok=True)
+    return checksum, summary

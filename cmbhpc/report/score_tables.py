@@ -1,0 +1,85 @@
+"""The answer of `cmbhpc score`, in words."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rich.table import Table
+
+from cmbhpc.report.sphere_tables import shown_name
+from cmbhpc.report.tables import titled_table
+
+TEST_NAMES = {
+    "chi2": "chi^2 of all bins",
+    "region": "a run of bins",
+    "oscillation": "an oscillation in ln ell",
+    "extension": "an extension of LCDM",
+}
+EXTENSION_NAMES = {
+    "Alens": "lensing amplitude",
+    "omk": "omk",
+    "nnu": "nnu",
+    "mnu": "mnu",
+    "w": "w",
+    "nrun": "running of ns",
+    "r": "r",
+}
+
+
+def _p(value: float, simulations: int) -> str:
+    return f"< {1 / simulations:.0e}" if value < 1 / simulations else f"{value:.2g}"
+
+
+def score_parts(
+    found: Mapping[str, Any], box: Mapping[str, tuple[float, float]]
+) -> list[Table | str]:
+    """From the JSON of `cmbhpc score`."""
+    count, p_value = found["simulations"], _p(found["p_value"], found["simulations"])
+    verdict = "ANOMALOUS" if found["anomalous"] else "consistent with LCDM"
+    fit = f"chi^2 = {found['chi2']:.1f} for {found['degrees_of_freedom']} degrees of freedom"
+    parts: list[Table | str] = [
+        f"\n{found['source']} ({', '.join(found['spectra']).upper()}): {verdict},"
+        f" p {'' if '<' in p_value else '= '}{p_value}",
+        f"The noise is {found['noise']}. The best fit has {fit}.",
+    ]
+    if found["noise_free"]:
+        parts[1] = (
+            f"It is free of noise, and lies {found['chi2']:.3g} in chi^2 from the nearest LCDM."
+            f" p-values are medians over noise like {found['noise']}, which would flag it at the"
+            f" 5% level {found['power']:.0%} of the time."
+        )
+    tests = [[TEST_NAMES[name], _p(value, count)] for name, value in found["tests"].items()]
+    nearest = [
+        [
+            shown_name(name),
+            f"{value:.5g}" + " (at the edge)" * (name in found["at_edge"]),
+            "{:g} to {:g}".format(*box[name]),
+        ]
+        for name, value in found["parameters"].items()
+    ]
+    parts.append(titled_table("Each test alone", ["", "p"], tests))
+    parts.append(titled_table("The nearest cosmology", ["", "best fit", "box"], nearest))
+    if found["regions"]:
+        rows = [
+            [
+                region["spectrum"].upper(),
+                "{} to {}".format(*region["ell"]),
+                f"{region['sigma']:+.1f}",
+                _p(region["p_value"], count),
+            ]
+            for region in found["regions"]
+        ]
+        parts.append(titled_table("Where it disagrees", ["", "ell", "sigma", "p"], rows))
+    causes = [
+        [f"{each['direction']} {EXTENSION_NAMES[each['name']]}", f"{each['delta_chi2']:.1f}"]
+        for each in found["extensions"]
+    ]
+    if wave := found["oscillation"]:
+        causes.append([f"cos({wave['frequency']:g} ln ell + phase)", f"{wave['delta_chi2']:.1f}"])
+    if causes:
+        parts.append(titled_table("What the residual points to", ["", "fall in chi^2"], causes))
+    if found["outside_box"]:
+        parts.append(
+            f"\nThe fit pulls {', '.join(found['at_edge'])} beyond the box. A cosmology outside it"
+            " may explain the spectra: widen `parameters` to find out."
+        )
+    return parts

@@ -1,0 +1,91 @@
+"""`cmbhpc score`."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from cmbhpc.analysis.anomaly import Detector, Score
+from cmbhpc.analysis.patterns import Signatures
+from cmbhpc.errors import InputError
+from cmbhpc.experiments.measurement import Measurement, curves_of, measure, read_measurements
+from cmbhpc.loading import load_emulator
+from cmbhpc.physics.surveys import centre
+from cmbhpc.report.score_tables import score_parts
+from cmbhpc.report.tables import show
+from cmbhpc.runtime.seeds import stream
+from cmbhpc.runtime.world import World
+from cmbhpc.settings.layers import load_settings
+from cmbhpc.spectra import Spectra
+from cmbhpc.stages.analysis_products import signatures_product
+from cmbhpc.stages.job import Job
+from cmbhpc.store.run import CONFIG, RunFolder
+from cmbhpc.store.tensors import load_tensors, save_tensors
+
+PathLike = str | os.PathLike[str]
+_SIGNATURES = "signatures.safetensors"
+
+
+def score(
+    source: Spectra | PathLike | Sequence[PathLike],
+    run: PathLike = "runs/quick",
+    *,
+    unit: str | None = None,
+) -> Score:
+    """Test one spectrum against the LCDM cosmologies of a run's emulator.
+
+    `source` is `Spectra`, a text file, a Planck folder, or a file each for TT, TE and EE.
+    """
+    job = _open(Path(run))
+    if isinstance(source, Spectra):
+        return _score(job, measure("the spectra", curves_of(source), job.experiment))
+    paths = [source] if isinstance(source, str | os.PathLike) else source
+    measurements = read_measurements([*map(Path, paths)], job.experiment, unit)
+    if len(measurements) != 1:
+        raise InputError(f"these files hold {len(measurements)} spectra: score them one by one")
+    return _score(job, measurements[0])
+
+
+def print_scores(files: Sequence[Path], run: Path, *, unit: str | None, as_json: bool) -> None:
+    job = _open(run)
+    for measurement in read_measurements(files, job.experiment, unit):
+        experiment, found = measurement.experiment, _score(job, measurement)
+        described = {
+            "source": experiment.name,
+            "spectra": list(experiment.used),
+            "noise": measurement.noise,
+        }
+        if as_json:
+            print(json.dumps(described | found.to_json()))
+        else:
+            show(*score_parts(described | found.to_json(), job.box.ranges))
+
+
+def _open(run: Path) -> Job:
+    if not (run / CONFIG).is_file():
+        raise InputError(f"{run} is not a run folder (no {CONFIG}): name one with --out")
+    job = Job(load_settings(run / CONFIG), RunFolder(run), World())
+    job.run.require(job.emulator)
+    return job
+
+
+def _score(job: Job, measurement: Measurement) -> Score:
+    emulator, experiment = load_emulator(job.run.folder(job.emulator)), measurement.experiment
+    detector = Detector(emulator, ensure_signatures(job), experiment)
+    rng = stream(job.settings.seed, "score")
+    return detector.score(experiment.data, rng=rng, noise_free=measurement.noise_free)
+
+
+def ensure_signatures(job: Job) -> Signatures:
+    """On one rank. They take a few CAMB calls, once a run."""
+    product = signatures_product(job)
+    path = job.run.folder(product) / _SIGNATURES
+    if not (job.run.is_done(product) and path.is_file()):
+        from cmbhpc.physics.departures import signatures
+
+        changes, theta_star = signatures(centre(job.box), **job.settings.camb.model_dump())
+        with job.run.producing(product):
+            checksum = save_tensors(path, changes, {"theta_star": theta_star})
+            job.run.finish(product, checksum, f"how {', '.join(changes)} change the spectra")
+    changes, facts = load_tensors(path)
+    return Signatures(changes, facts["theta_star"])

@@ -1,0 +1,1 @@
+"""The studies of `cmbhpc analyse`. Each takes the inputs and a pool, and gives its JSON."""
