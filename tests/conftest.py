@@ -1,10 +1,12 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 from helpers import ENVIRONMENT, TINY, cli, copy_of
 from hypothesis import settings
 
+import cmbhpc
 from cmbhpc.runtime.threads import THREAD_VARIABLES, cap_threads
 
 # Test files run side by side, and threads that wait for a busy core are far slower than one thread.
@@ -13,6 +15,14 @@ ENVIRONMENT.update(dict.fromkeys(THREAD_VARIABLES, "1"))
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a costly run stay on one worker, and so do those of one file."""
+    for item in items:
+        shared = [name for name in ("quick", "tiny_original") if name in item.fixturenames]
+        item.add_marker(pytest.mark.xdist_group(shared[0] if shared else item.path.stem))
 
 
 @pytest.fixture(scope="session")
@@ -37,6 +47,23 @@ def planck(outside_data):
 @pytest.fixture(scope="session")
 def plik(outside_data):
     return outside_data("plik_lite")
+
+
+@pytest.fixture(scope="session")
+def quick(tmp_path_factory, planck):
+    """The spectra pipeline with its defaults, on Planck's data, and its log."""
+    out = tmp_path_factory.mktemp("quick")
+    settings = ("sample.camb.max_seconds=5", "maps.cosmologies=0", "analyse.enabled=false")
+    yield out, cli("run", out, *settings, options=("--planck", planck))
+    shutil.rmtree(out / "data/binned")
+
+
+@pytest.fixture(scope="session")
+def fresh_spectra(tmp_path_factory):
+    """CAMB spectra from all over the default box, which no model has seen."""
+    out = tmp_path_factory.mktemp("fresh")
+    cli("generate spectra", out, "seed=77", "spectra.design=random", "spectra.rows=120", ranks=2)
+    return cmbhpc.open_dataset(out / "data/spectra")
 
 
 @pytest.fixture(scope="session")

@@ -30,16 +30,6 @@ REFERENCE = {
 }
 
 
-@pytest.fixture(scope="module")
-def quick(tmp_path_factory, planck):
-    out = tmp_path_factory.mktemp("quick")
-    log = cli(
-        "run", out, "sample.camb.max_seconds=5", "maps.cosmologies=0", options=("--planck", planck)
-    )
-    yield out, log
-    shutil.rmtree(out / "data/binned")
-
-
 @pytest.fixture
 def models(quick, tmp_path):
     """The quick run's models and settings, without its gigabyte of rows."""
@@ -106,16 +96,8 @@ def test_cvae_accuracy_on_camb_spectra(quick):
     assert 3 < errors["cvae, from noisy spectra"]["median"] <= 7  # below 3, noise was not added
 
 
-def test_emulator_accuracy_on_fresh_camb_spectra(quick, plik, tmp_path):
-    cli(
-        "generate spectra",
-        tmp_path,
-        "seed=77",
-        "spectra.design=random",
-        "spectra.rows=120",
-        ranks=2,
-    )
-    rows = cmbhpc.open_dataset(tmp_path / "data/spectra")
+def test_emulator_accuracy_on_fresh_camb_spectra(quick, plik, fresh_spectra):
+    rows = fresh_spectra
     emulator, experiment = cmbhpc.load(quick[0] / "models/emulator"), cmbhpc.load_experiment(plik)
     found = emulator.spectra({name: rows[name][:] for name in NAMES})
     truth = cmbhpc.Spectra(rows["ell"], *(rows[kind][:] for kind in ("tt", "te", "ee")))

@@ -1,5 +1,6 @@
 """The sampler and its verdicts, on posteriors that are known in closed form."""
 
+import emcee
 import numpy as np
 import pytest
 from scipy import signal, stats
@@ -13,6 +14,7 @@ from cmbhpc.inference.convergence import (
     autocorrelation_time,
     split_rhat,
 )
+from cmbhpc.inference.moves import make_move
 from cmbhpc.inference.posterior import Posterior, Prior
 from cmbhpc.inference.sampler import Sampler
 from cmbhpc.inference.summary import check_against, check_problems, constraints, cut_offs
@@ -172,3 +174,19 @@ def test_the_check_measures_a_biased_surrogate(bias, refused):
     assert bool(check_problems(check, max_shift=0.3)) == refused
     if bias < 1:
         assert check["shifts"] == pytest.approx({"a": 0, "b": bias}, abs=0.4 * bias)
+
+
+def test_a_straightened_move_keeps_the_distribution():
+    """Without its Jacobian, the mean of the second coordinate would be off by one half."""
+
+    def straighten(points):
+        return np.column_stack([np.exp(points[:, 1] / 2), np.ones(len(points))])
+
+    np.random.seed(0)  # noqa: NPY002
+    move = make_move("de", straighten)
+    sampler = emcee.EnsembleSampler(
+        200, 2, lambda x: -(x**2).sum(1) / 2, moves=move, vectorize=True
+    )
+    sampler.run_mcmc(np.random.default_rng(0).normal(size=(200, 2)), 400)
+    assert sampler.get_chain(flat=True).mean(axis=0) == pytest.approx([0, 0], abs=0.06)
+    assert sampler.get_chain(flat=True).std(axis=0) == pytest.approx([1, 1], abs=0.05)

@@ -27,6 +27,7 @@ REALISATIONS = 1000  # of the noise, for a spectrum that has none
 # A pull beyond the box counts only when it is this unlikely, so that it adds at most this to the
 # false alarms of a truth on a face of the box.
 BOX_LEVEL = 0.005
+TOO_GOOD = 0.999  # the p-value of a chi^2 that its error bars cannot have given
 LEAST_GAIN = 9.0  # in chi^2, for an extension or an oscillation to be named
 MOST_REGIONS = 6
 MOST_EMULATOR_ERROR = 0.3  # in chi^2
@@ -48,6 +49,7 @@ class Score:
     parameters: dict[str, float]
     at_edge: list[str]
     outside_box: bool
+    errors_too_large: bool
     regions: list[dict[str, Any]]
     extensions: list[dict[str, Any]]
     oscillation: dict[str, float] | None
@@ -193,6 +195,7 @@ class Detector:
             parameters=dict(zip(self._box.names, point.tolist(), strict=True)),
             at_edge=[name for name, face in zip(self._box.names, faces, strict=True) if face],
             outside_box=search.p_of_box(fit.residual) < BOX_LEVEL,
+            errors_too_large=not noise_free and tests[0] > TOO_GOOD,
             regions=regions,
             extensions=named,
             oscillation=oscillation,

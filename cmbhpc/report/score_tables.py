@@ -57,7 +57,11 @@ def score_parts(
         for name, value in found["parameters"].items()
     ]
     parts.append(titled_table("Each test alone", ["", "p"], tests))
-    parts.append(titled_table("The nearest cosmology", ["", "best fit", "box"], nearest))
+    parts.append(
+        titled_table(
+            "The nearest cosmology, with no prior on tau", ["", "best fit", "box"], nearest
+        )
+    )
     if found["regions"]:
         rows = [
             [
@@ -81,5 +85,10 @@ def score_parts(
         parts.append(
             f"\nThe fit pulls {', '.join(found['at_edge'])} beyond the box. A cosmology outside it"
             " may explain the spectra: widen `parameters` to find out."
+        )
+    if found["errors_too_large"]:
+        parts.append(
+            "\nchi^2 is too low for these error bars: they are too large, or not independent as is"
+            " assumed. The p-values are then too high, and an anomaly may be missed."
         )
     return parts

@@ -40,7 +40,7 @@ EXAMPLES = {
 
 
 class Surveys(Section):
-    hypercube_rows: Annotated[int, Field(ge=16, le=100_000)] = 48
+    hypercube_rows: Annotated[int, Field(ge=16, le=100_000)] = 32
     grid_points: Annotated[int, Field(ge=2, le=1000)] = 5
     class_rows: Annotated[int, Field(ge=4, le=1_000_000)] = 12
     hypercube: dict[str, Range] = HYPERCUBE
