@@ -51,13 +51,14 @@ def _similarity(result: Result, draw: Draw) -> list[Part]:
     headings = ["", "box: 1-M", "dchi^2", "beyond: 1-M", "dchi^2", "extensions: 1-M", "dchi^2"]
     caption = (
         "Similarity M between the clean spectrum and those rebuilt from its noisy copies, along"
-        " each grid. It is the mean over TT, TE and EE. The run's own model is trained for longer"
-        " than the others."
+        " each grid. It is the mean over TT, TE and EE."
     )
     return [
         titled_table("Noisy spectra rebuilt, against the clean ones", headings, rows),
         f"Means over {result['box_rows']} held-out CAMB spectra in the box; medians over the points"
-        " of the grids that lie beyond it, or in parameters that it fixes.",
+        " of the grids that lie beyond it, or in parameters that it fixes. The other models saw"
+        f" {result['sweep']['rows']:,} rows for at most {result['sweep']['epochs']} epochs: if they"
+        " fall far short of the run's own, that limits them, and not L (see analyse.sweep).",
         draw("similarity", spectra.similarity_figure(result), caption),
     ]
 
@@ -131,7 +132,7 @@ def _ranking(result: Result, draw: Draw) -> list[Part]:
     ]
     headings = ["", "spectra", "distance", "+- noise", "+- sampling", "comes first"]
     first = min(classes, key=lambda name: classes[name]["distance"])
-    verdict = "holds" if classes[first]["nearest"] >= MEANINGFUL else "means nothing"
+    verdict = "holds" if classes[first]["nearest"] >= MEANINGFUL else "is not established"
     return [
         titled_table(
             "Latent distance from the data to the nearest spectrum of a class", headings, rows

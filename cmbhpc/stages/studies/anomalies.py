@@ -33,12 +33,16 @@ def _observe(inputs: Inputs, clean: Floats, rng: np.random.Generator) -> Floats:
     return np.column_stack([p_values, distances])
 
 
-def _null(inputs: Inputs, rows: range) -> Floats:
+def _lcdm(inputs: Inputs, rows: range, rng: np.random.Generator) -> Floats:
     """Every other sky is CAMB's own, from the held-out spectra; the rest are emulated."""
-    rng = inputs.rng("null", rows.start)
     clean = inputs.emulated(len(rows), rng)
     clean[::2] = inputs.held_out[np.array(rows[::2]) // 2 % len(inputs.held_out)]
-    return _observe(inputs, clean, rng)
+    return clean
+
+
+def _null(inputs: Inputs, rows: range) -> Floats:
+    rng = inputs.rng("null", rows.start)
+    return _observe(inputs, _lcdm(inputs, rows, rng), rng)
 
 
 def _departure(inputs: Inputs, index: int) -> Floats:
@@ -56,7 +60,7 @@ def power(inputs: Inputs, pool: Pool) -> Result:
     fiducial = inputs.examples["centre"]
     thresholds = {}
     for name, clean in (
-        ("latent", inputs.emulated(THRESHOLD_SKIES, rng)),
+        ("latent", _lcdm(inputs, range(THRESHOLD_SKIES), rng)),
         ("latent_fiducial", np.tile(fiducial, (THRESHOLD_SKIES, 1))),
     ):
         noisy = inputs.experiment.with_noise(clean, rng=rng)

@@ -69,6 +69,7 @@ def _fidelity(inputs: Inputs, member: Member | None) -> Result:
 
 def similarity(inputs: Inputs, pool: Pool) -> Result:
     return {
+        "sweep": inputs.settings.sweep.model_dump(),
         "box_rows": len(inputs.held_out[:BOX_ROWS]),
         "grids": {name: inputs.describe_grid(name) for name in inputs.grids},
         "models": pool(_fidelity, [None, *members(inputs)]),
