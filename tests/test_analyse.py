@@ -89,7 +89,7 @@ def test_posteriors_hold_the_truth_in_the_box_and_mark_what_is_beyond(analysed):
 
 def test_strong_changes_are_told_apart_and_weak_ones_are_not(analysed):
     found = result(analysed, "discrimination")
-    assert min(found["curvature"][method]["auc"] for method in ("latent", "supervised")) > 0.99
+    assert min(found["curvatures"][0][method]["auc"] for method in ("latent", "supervised")) > 0.99
     for method in ("latent", "supervised", "limit"):
         assert found["grids"]["r"]["points"][0][method]["auc"] == pytest.approx(0.5, abs=0.15)
     assert result(analysed, "power")["departures"][-1]["score"] >= 0.75

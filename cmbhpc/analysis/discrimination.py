@@ -15,6 +15,7 @@ from cmbhpc.models.cvae import Cvae
 
 FALSE_ALARMS = np.array([0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9])
 LEVEL = 0.05
+THRESHOLD_DRAWS = 4000
 SAMPLING_TRIALS = 16
 
 
@@ -62,9 +63,9 @@ def discriminate(
     train the supervised network.
     """
     pair = np.stack([fiducial, other])
-    spare = experiment.with_noise(fiducial, rng=rng, draws=draws)
+    spare = experiment.with_noise(fiducial, rng=rng, draws=THRESHOLD_DRAWS)
     taught, tested = (experiment.with_noise(pair, rng=rng, draws=draws) for _ in range(2))
-    judged = np.stack([spare, tested[:, 0], tested[:, 1]])
+    judged = (spare, tested[:, 0], tested[:, 1])
     delta_chi2 = float(experiment.delta_chi2(fiducial, other))
 
     def features(band_powers: Floats) -> Floats:
@@ -78,8 +79,8 @@ def discriminate(
     network.set_params(early_stopping=True, validation_fraction=0.2, n_iter_no_change=5)
     network.fit(features(taught), np.tile([0, 1], draws))
     return {
-        "latent": _judge(*latent_distance(model, judged, fiducial)),
-        "supervised": _judge(*network.predict_proba(features(judged))[:, 1].reshape(3, draws)),
+        "latent": _judge(*(latent_distance(model, each, fiducial) for each in judged)),
+        "supervised": _judge(*(network.predict_proba(features(each))[:, 1] for each in judged)),
         "limit": neyman_pearson(delta_chi2) | {"delta_chi2": delta_chi2},
     }
 

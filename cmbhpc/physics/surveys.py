@@ -20,7 +20,8 @@ CLASSES = {
     "neutrinos": ("mnu", "meffsterile", "nnu"),
 }
 STERILE_NNU = 3.5  # the paper's; a sterile neutrino needs more than the three active ones
-PLANCK_CURVATURE = -0.044  # the paper's case for a confusion matrix
+# The paper's case for a confusion matrix, and those so faint that tests can differ in power.
+CURVATURES = (-0.044, -5e-4, -2e-4, -1e-4)
 
 
 @dataclass(frozen=True)
@@ -95,8 +96,8 @@ def examples(settings: Surveys, box: Box, seed: int) -> Survey:
     own = {
         "centre": centre(box),
         "sterile centre": grid_centre(box, "meffsterile"),
-        "curvature": centre(box) | {"omk": PLANCK_CURVATURE},
     }
+    own |= {f"omk {value}": centre(box) | {"omk": value} for value in CURVATURES}
     given = {f"example {name}": centre(box) | each for name, each in settings.examples.items()}
     return _joined({label: [each] for label, each in (own | given).items()})
 

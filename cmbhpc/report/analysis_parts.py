@@ -166,7 +166,10 @@ def _recovery(result: Result, draw: Draw) -> list[Part]:
         rows.append([*row, str(sum(not each["percentiles"] for each in grid["points"]))])
     used = ", ".join(result["spectra"]).upper()
     title = f"68% intervals that hold the truth, for noise-free {used} along the grids"
-    caption = f"Posteriors from the CVAE for CAMB's noise-free {used}. All parameters are free."
+    caption = (
+        f"Posteriors from the CVAE for CAMB's noise-free {used}, less the truth. All parameters are free. A Gaussian"
+        " prior, as on tau, is centred on the truth, and may be all that holds its parameter."
+    )
     return [
         titled_table(title, ["", "in the box", "beyond it", "not converged"], rows),
         draw("grid_recovery", spectra.recovery_figure(result), caption),

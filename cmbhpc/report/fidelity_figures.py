@@ -59,20 +59,24 @@ def reconstruction_figure(result: Result, cases: Sequence[Mapping[str, Any]]) ->
         column[0].set_title(case["name"], fontsize="medium", parse_math=False)
         column[-1].set_xlabel(_ELL)
         for kind, (above, below) in zip(KINDS, column.reshape(3, 2), strict=True):
-            ell, noise = result["ell"][kind], 3 * np.array(result["error"][kind])
+            ell, noise = result["ell"][kind], np.array(result["error"][kind])
             given, rebuilt, error = (
                 np.array(case[key][kind]) for key in ("given", "rebuilt", "error")
             )
             above.plot(ell, given, ".", ms=2.5, color="k", label="Input")
             above.plot(ell, rebuilt, lw=0.9, color=COLOURS[1], label="Rebuilt")
-            below.fill_between(ell, -noise, noise, color="0.85", lw=0, label=r"Noise, $3\sigma$")
+            below.axhspan(-3, 3, color="0.85", lw=0, label=r"Noise, $3\sigma$")
             style = {"fmt": ".", "ms": 1.5, "lw": 0.6, "color": COLOURS[0]}
-            below.errorbar(ell, rebuilt - given, 3 * error, label=r"Difference, $3\sigma$", **style)
-            reach = 1.5 * max(np.median(noise), np.percentile(np.abs(rebuilt - given), 90))
-            below.set_ylim(-reach, reach)
+            below.errorbar(
+                ell,
+                (rebuilt - given) / noise,
+                3 * error / noise,
+                label=r"Difference, $3\sigma$",
+                **style,
+            )
             if case is cases[0]:
                 above.set_ylabel(rf"$D_\ell^{{{kind.upper()}}}$ [$\mu$K$^2$]")
-                below.set_ylabel(r"$\Delta D_\ell$ [$\mu$K$^2$]")
+                below.set_ylabel(r"$\Delta D_\ell / \sigma_\ell$")
     handles = [h for panel in grid[:2, 0] for h in panel.get_legend_handles_labels()[0]]
     figure.legend(handles=handles, loc="outside upper center", ncols=min(4, 2 * len(cases)))
     return figure
@@ -115,6 +119,6 @@ def recovery_figure(result: Result) -> Figure:
         )
         failed = values[np.isnan(levels[:, 2])]
         panel.plot(failed, 0 * failed, "x", color=COLOURS[1], label="Not converged")
-        panel.set(xlabel=f"True ${label(name)}$", ylabel="Posterior $-$ truth")
+        panel.set(xlabel=f"True ${label(name)}$", ylabel=rf"$\Delta\, {label(name)}$")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
     return figure

@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 
 from cmbhpc.parameters import PARAMETERS
 from cmbhpc.report.fidelity_figures import shade_box
-from cmbhpc.report.figures import COLOURS, DASHES, MARKERS, label, panels, wrapped_panels
+from cmbhpc.report.figures import COLOURS, DASHES, MARKERS, panels, wrapped_panels
 from cmbhpc.report.tables import Result
 
 METHODS = {"latent": "Latent distance", "supervised": "Supervised ANN", "limit": "Neyman-Pearson"}
@@ -39,13 +39,16 @@ def embedding_figure(result: Result) -> Figure:
 
 def curvature_figure(result: Result) -> Figure:
     figure, (axes,) = panels(5, width_ratios=[3, 3, 2, 2, 2])
-    rates, case = result["false_alarms"], result["curvature"]
+    rates, (case, _, faint, _) = result["false_alarms"], result["curvatures"]
     grid = result["grids"].get("omk", {"values": [], "points": []})
+    points = dict(zip(grid["values"], grid["points"], strict=True))
+    points |= {each["omk"]: each for each in result["curvatures"]}
+    closed = sorted(value for value in points if value < 0)
     for index, (method, title) in enumerate(METHODS.items()):
         for rate, fill in zip(SHOWN_FALSE_ALARMS, ("w", None), strict=True):
-            found = [point[method]["roc"][rates.index(rate)] for point in grid["points"]]
-            axes[0].plot(grid["values"], found, mfc=fill, **_style(index))
-        axes[1].plot([0, *rates, 1], [0, *case[method]["roc"], 1], label=title, **_style(index))
+            found = [points[value][method]["roc"][rates.index(rate)] for value in closed]
+            axes[0].semilogx(np.negative(closed), found, mfc=fill, **_style(index))
+        axes[1].plot([0, *rates, 1], [0, *faint[method]["roc"], 1], label=title, **_style(index))
         panel, shares = axes[2 + index], np.array(case[method]["confusion"])
         panel.imshow(shares, cmap="Greys", vmin=0, vmax=2.5)
         for (row, column), share in np.ndenumerate(shares):
@@ -53,11 +56,11 @@ def curvature_figure(result: Result) -> Figure:
         panel.set_xticks([0, 1], ["Flat", "Closed"])
         panel.set_yticks([0, 1], ["Flat", "Closed"])
         panel.set(xlabel="Verdict", ylabel="Truth")
-        panel.set_title(title, fontsize="medium")
-    axes[0].set(xlabel=f"${label('omk')}$", ylabel="True positive rate")
+        panel.set_title(f"{title}\n$\\Omega_K = {case['omk']}$", fontsize="medium")
+    axes[0].set(xlabel=r"$-\Omega_K$", ylabel="True positive rate")
     axes[0].set_title("False positives: 1% open, 10% filled", fontsize="medium")
     axes[1].set(xlabel="False positive rate", ylabel="True positive rate")
-    axes[1].set_title(rf"$\Omega_K = {case['omk']}$", fontsize="medium")
+    axes[1].set_title(rf"$\Omega_K = {faint['omk']}$", fontsize="medium")
     axes[1].legend(fontsize="small", frameon=False)
     return figure
 
@@ -66,12 +69,13 @@ def auc_figure(result: Result) -> Figure:
     figure, axes = wrapped_panels(len(result["grids"]), 5, height=2.0, sharey=True)
     for panel, (name, grid) in zip(axes, result["grids"].items(), strict=True):
         shade_box(panel, grid, name)
+        panel.axvline(grid["centre"], color="k", lw=0.7, ls=":", label="Centre")
         for index, (method, title) in enumerate(METHODS.items()):
             areas = [point[method]["auc"] for point in grid["points"]]
             panel.plot(grid["values"], areas, label=title, **_style(index))
     for panel in axes[::5]:
         panel.set_ylabel("AUC")
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=5)
     return figure
 
 

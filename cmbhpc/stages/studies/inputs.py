@@ -16,6 +16,7 @@ from cmbhpc.loading import load_cvae, load_emulator
 from cmbhpc.models.cvae import Cvae
 from cmbhpc.models.emulator import Emulator
 from cmbhpc.parameters import COSMOLOGY
+from cmbhpc.physics.surveys import centre
 from cmbhpc.runtime.seeds import stream
 from cmbhpc.settings.analysis import Analyse
 from cmbhpc.spectra import KINDS
@@ -104,4 +105,4 @@ class Inputs:
         box, values = self.job.box, self.grids[name].parameters[name]
         low, high = box.ranges.get(name) or (box.fixed[name],) * 2
         inside = (values >= low - 1e-9) & (values <= high + 1e-9)
-        return {"values": values, "inside": inside, "box": [low, high]}
+        return {"values": values, "inside": inside, "box": [low, high], "centre": centre(box)[name]}

@@ -5,7 +5,7 @@ import numpy as np
 from cmbhpc.analysis.dependence import dependence as measure_dependence
 from cmbhpc.analysis.discrimination import FALSE_ALARMS, class_distances, discriminate
 from cmbhpc.analysis.embedding import map_latents
-from cmbhpc.physics.surveys import PLANCK_CURVATURE
+from cmbhpc.physics.surveys import CURVATURES
 from cmbhpc.stages.studies.inputs import Inputs, Pool, Result
 
 
@@ -29,19 +29,18 @@ def embedding(inputs: Inputs, pool: Pool) -> Result:
 def _discriminate(inputs: Inputs, task: tuple[str, int]) -> Result:
     name, index = task
     fiducial = inputs.examples["sterile centre" if name == "meffsterile" else "centre"]
-    other = inputs.grids[name].band_powers[index] if name else inputs.examples["curvature"]
+    other = inputs.grids[name].band_powers[index] if name in inputs.grids else inputs.examples[name]
     draws, rng = inputs.settings.classified, inputs.rng(f"discrimination {name}", index)
     return discriminate(inputs.cvae, inputs.experiment, fiducial, other, draws=draws, rng=rng)
 
 
 def discrimination(inputs: Inputs, pool: Pool) -> Result:
     tasks = [(n, i) for n, group in inputs.grids.items() for i in range(len(group.band_powers))]
-    curvature, *found = pool(_discriminate, [("", 0), *tasks])
-    points = iter(found)
+    points = iter(pool(_discriminate, [*((f"omk {value}", 0) for value in CURVATURES), *tasks]))
     return {
         "draws": inputs.settings.classified,
         "false_alarms": FALSE_ALARMS,
-        "curvature": {"omk": PLANCK_CURVATURE} | curvature,
+        "curvatures": [{"omk": value} | next(points) for value in CURVATURES],
         "grids": {
             name: inputs.describe_grid(name) | {"points": [next(points) for _ in group.band_powers]}
             for name, group in inputs.grids.items()
