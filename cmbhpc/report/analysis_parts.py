@@ -167,8 +167,9 @@ def _recovery(result: Result, draw: Draw) -> list[Part]:
     used = ", ".join(result["spectra"]).upper()
     title = f"68% intervals that hold the truth, for noise-free {used} along the grids"
     caption = (
-        f"Posteriors from the CVAE for CAMB's noise-free {used}, less the truth. All parameters are free. A Gaussian"
-        " prior, as on tau, is centred on the truth, and may be all that holds its parameter."
+        f"Posteriors from the CVAE for CAMB's noise-free {used}, less the truth. All parameters"
+        " are free. A Gaussian prior, as on tau, is centred on the truth, and may be all that holds"
+        " its parameter."
     )
     return [
         titled_table(title, ["", "in the box", "beyond it", "not converged"], rows),
