@@ -9,7 +9,7 @@ import cmbhpc
 from cmbhpc.analysis.dependence import dependence
 from cmbhpc.analysis.discrimination import class_distances, discriminate
 from cmbhpc.analysis.embedding import map_latents
-from cmbhpc.analysis.reconstruction import fidelity, similarity, traversals
+from cmbhpc.analysis.reconstruction import fidelity, reconstruct_with_errors, similarity, traversals
 from cmbhpc.experiments.binning import planck_binning
 from cmbhpc.experiments.gaussian import Experiment
 
@@ -44,6 +44,13 @@ def test_each_kept_direction_costs_one_in_chi2():
     clean = np.concatenate([np.full(150, 10.0), np.zeros(65)])[None]
     found = fidelity(FirstBins(150), WHITE, clean, draws=200, rng=np.random.default_rng(0))
     assert found["delta_chi2"] == pytest.approx([150], rel=0.03)
+
+
+def test_error_bars_are_the_scatter_of_what_is_kept():
+    rng = np.random.default_rng(0)
+    rebuilt, error = reconstruct_with_errors(FirstBins(2), WHITE, np.ones(215), draws=2000, rng=rng)
+    assert rebuilt[:3].tolist() == [1, 1, 0]
+    assert error[:3] == pytest.approx([1, 1, 0], rel=0.06)
 
 
 def test_traversals_move_one_dimension_by_its_spread():

@@ -150,10 +150,30 @@ def test_noise_is_recognised_without_error_bars(run, planck, tmp_path):
 
 def test_error_bars_that_cannot_be_right_are_named(run, planck, planck_files):
     assert cmbhpc.score(sorted(planck.glob("*-full*")), run).errors_too_large
-    table = np.loadtxt(planck_files[0]) * [1, 1, 0.01, 0.01, 1]
+    table = np.loadtxt(planck_files[0]) * [1, 1, 0.003, 0.003, 1]
     np.savetxt(planck_files[0], table, header="l Dl -dDl +dDl BestFit")
     with pytest.raises(InputError, match="emulator's own error"):
         cmbhpc.score(planck_files[0], run)
+
+
+def test_error_bars_are_never_dropped_in_silence(run, planck_files, tmp_path):
+    table, expected = np.loadtxt(planck_files[0])[:, :3], cmbhpc.score(planck_files[0], run)
+    for name in ("dDl_TT", "Dl_err_TT", "TT_stderr", "uncertainty"):
+        np.savetxt(tmp_path / "a.txt", table, header=f"ell TT {name}")
+        assert cmbhpc.score(tmp_path / "a.txt", run).chi2 == pytest.approx(expected.chi2)
+    np.savetxt(tmp_path / "a.txt", table, header="ell TT scatter")
+    with pytest.raises(InputError, match="scatter is not understood"):
+        cmbhpc.score(tmp_path / "a.txt", run)
+
+
+def test_the_end_of_a_theory_file(run):
+    sky = cmbhpc.camb_spectra({}, lmax=2600)
+    short = cmbhpc.Spectra.from_stacked(sky.ell[:2499], sky.stacked()[:, :2499])  # to 2500
+    found = cmbhpc.score(short, run)
+    assert (found.degrees_of_freedom, found.chi2 < 0.1) == (214 - 6, True)
+    padded = cmbhpc.Spectra.from_stacked(sky.ell, sky.stacked() * (sky.ell <= 2350))
+    with pytest.raises(InputError, match="to 2350, and is then zero"):
+        cmbhpc.score(padded, run)
 
 
 def test_what_cannot_be_scored_is_refused(run, planck, tmp_path):

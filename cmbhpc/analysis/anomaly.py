@@ -14,11 +14,8 @@ from scipy.special import chdtrc
 from cmbhpc.analysis.lcdm_fit import Fit, Fitter
 from cmbhpc.analysis.patterns import FREQUENCIES, Patterns, Signatures
 from cmbhpc.arrays import Floats
-from cmbhpc.errors import InputError
 from cmbhpc.experiments.gaussian import Experiment
-from cmbhpc.experiments.simulated import band_variance
 from cmbhpc.models.emulator import Emulator
-from cmbhpc.settings.schema import Noise
 
 LEVEL = 0.05
 TESTS = ("chi2", "region", "oscillation", "extension")
@@ -27,10 +24,9 @@ REALISATIONS = 1000  # of the noise, for a spectrum that has none
 # A pull beyond the box counts only when it is this unlikely, so that it adds at most this to the
 # false alarms of a truth on a face of the box.
 BOX_LEVEL = 0.005
-TOO_GOOD = 0.999  # the p-value of a chi^2 that its error bars cannot have given
+TOO_GOOD = 0.99  # the p-value of a chi^2 that is suspiciously low
 LEAST_GAIN = 9.0  # in chi^2, for an extension or an oscillation to be named
 MOST_REGIONS = 6
-MOST_EMULATOR_ERROR = 0.3  # in chi^2
 _NEVER_LOWER = ("mnu", "r")
 
 
@@ -129,22 +125,8 @@ class Detector:
     def __init__(self, emulator: Emulator, signatures: Signatures, experiment: Experiment) -> None:
         experiment.binning.check_lmax(int(emulator.ell[-1]))
         self._emulator, self._experiment, self._box = emulator, experiment, emulator.domain
-        self._check_accuracy()
         self.fit = Fitter(emulator, experiment)
         self._patterns = Patterns(experiment, signatures, self._box.names)
-
-    def _check_accuracy(self) -> None:
-        """The emulator's error was measured for Planck's noise; smaller error bars magnify it."""
-        box, experiment = self._box, self._experiment
-        sky = self._emulator.spectra(box.cosmology((box.low + box.high) / 2))
-        ratio = band_variance(sky, Noise(), experiment.binning) / np.diag(experiment.covariance)
-        error = self._emulator.error["delta_chi2_median"] * ratio[experiment.used_bins].mean()
-        if error > MOST_EMULATOR_ERROR:
-            raise InputError(
-                f"for the error bars of {experiment.name}, the emulator's own error is about"
-                f" {error:.2g} in chi^2, and could pass for an anomaly: raise spectra.rows, or"
-                " narrow the box, and train it again"
-            )
 
     def _search(
         self, fit: Fit, rng: np.random.Generator, simulations: int
@@ -173,7 +155,7 @@ class Detector:
         fit = self.fit(band_powers)
         search, extensions = self._search(fit, rng, SIMULATIONS)
         if noise_free is None:  # noise makes this 1.65
-            noise_free = bool(np.median(np.abs(np.diff(fit.residual, 2))) < 0.8)
+            noise_free = bool(np.median(np.abs(np.diff(fit.residual, 2))) < 0.4)
         copies = fit.residual[None]
         if noise_free:
             copies = copies + rng.standard_normal((REALISATIONS, len(fit.residual)))

@@ -39,12 +39,13 @@ class Patterns:
             signatures.theta_star,
             experiment.binning,
         )
+        used = set(experiment.used_bins.tolist())
         self.regions = [
             Region(kind, first, first + width - 1)
             for kind, where in binning.slices.items()
             for width in WIDTHS
             for first in range(where.start, where.stop - width + 1, (width + 2) // 3)
-            if kind in experiment.used
+            if used.issuperset(range(first, first + width))
         ]
         bins, error = np.arange(binning.size), np.diag(experiment.covariance) ** 0.5
         self.runs = experiment.whiten(

@@ -16,7 +16,7 @@ from cmbhpc.spectra import KINDS, Spectra
 class Experiment:
     """Measured band powers (D_ell in muK^2) and their covariance, over all bins of `binning`.
 
-    The likelihood uses the spectra named in `used`.
+    The likelihood uses the spectra named in `used`, but for the bins in `missing`.
     """
 
     name: str
@@ -24,6 +24,7 @@ class Experiment:
     data: Floats
     covariance: Floats
     used: tuple[str, ...] = KINDS
+    missing: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         if not self.used or set(self.used) - set(KINDS):
@@ -32,7 +33,8 @@ class Experiment:
     @cached_property
     def used_bins(self) -> Ints:
         bins = np.arange(len(self.data))
-        return np.concatenate([bins[self.binning.slices[k]] for k in KINDS if k in self.used])
+        used = np.concatenate([bins[self.binning.slices[k]] for k in KINDS if k in self.used])
+        return np.setdiff1d(used, np.array(self.missing, int))
 
     @cached_property
     def _whitening(self) -> Floats:

@@ -16,6 +16,7 @@ from cmbhpc.experiments.spectrum_files import Curve, read_curves
 from cmbhpc.spectra import KINDS, Spectra
 
 Curves = Mapping[str, Curve]
+SPARE_MULTIPOLES = 10  # a file may lack so many at the end: codes tend to stop at 2500, not 2508
 
 
 class Measurement(NamedTuple):
@@ -45,7 +46,9 @@ def read_measurements(
     return [
         measure(str(path), files[path], reference)
         if path in files
-        else Measurement(replace(load_experiment(path), name=str(path)), "its own", False)
+        else Measurement(
+            replace(load_experiment(path), name=str(path)), "its own covariance", False
+        )
         for path in paths
     ]
 
@@ -66,9 +69,12 @@ def measure(name: str, curves: Curves, reference: Experiment) -> Measurement:
     every_ell = all(np.all(np.diff(curve.ell) == 1) for curve in curves.values())
     binning = reference.binning if every_ell else _binning_of(name, curves, reference)
     data, variance = np.zeros(binning.size), np.ones(binning.size)
+    missing: list[int] = []
     for kind, curve in curves.items():
         if every_ell:
             window, curve = _covered(name, kind, curve, binning)
+            bins = np.arange(binning.size)[binning.slices[kind]]
+            missing += bins[binning.edges[bins, 1] > curve.ell[-1]].tolist()
         else:
             window = np.eye(len(binning.centres[kind]), len(curve.ell))
         data[binning.slices[kind]] = window @ curve.power
@@ -77,14 +83,22 @@ def measure(name: str, curves: Curves, reference: Experiment) -> Measurement:
                 raise InputError(f"{name}: the error bars of {kind.upper()} must be positive")
             variance[binning.slices[kind]] = window**2 @ curve.error**2
     used = tuple(kind for kind in KINDS if kind in curves)
+    smooth = (every_ell and all(map(_is_smooth, curves.values()))) or None
+    found = replace(
+        reference, name=name, binning=binning, data=data, used=used, missing=(*missing,)
+    )
     if with_errors.pop():
-        own = Experiment(name, binning, data, np.diag(variance), used)
-        return Measurement(own, "its own error bars", False)
+        variance[missing] = 1.0
+        own = replace(found, covariance=np.diag(variance))
+        return Measurement(own, "its own error bars, taken as independent", smooth)
+    if not smooth and (unknown := [each for curve in curves.values() for each in curve.unknown]):
+        raise InputError(
+            f"{name}: the column {unknown[0]} is not understood. If it holds error bars, name it"
+            " as in sigma_TT; if not, remove it"
+        )
     if binning is not reference.binning:
         raise InputError(f"{name} needs error bars, since its bins are not those of this run")
-    smooth = all(_is_smooth(curve) for curve in curves.values()) if every_ell else None
-    borrowed = replace(reference, name=name, data=data, used=used)
-    return Measurement(borrowed, f"that of {reference.name}", smooth)
+    return Measurement(found, f"that of {reference.name}", smooth)
 
 
 def _binning_of(name: str, curves: Curves, reference: Experiment) -> Binning:
@@ -108,15 +122,18 @@ def _binning_of(name: str, curves: Curves, reference: Experiment) -> Binning:
 def _covered(name: str, kind: str, curve: Curve, binning: Binning) -> tuple[Floats, Curve]:
     """The windows of one spectrum, and the part of the curve that they cover."""
     first, last = binning.edges[binning.slices[kind]][[0, -1], [0, 1]]
-    inside = (curve.ell >= first) & (curve.ell <= last)
-    if not np.array_equal(curve.ell[inside], np.arange(first, last + 1)):
+    # CAMB fills its files with zeros beyond the multipoles that it has computed.
+    end = int(curve.ell[curve.power != 0].max(initial=0))
+    inside = (curve.ell >= first) & (curve.ell <= min(last, end))
+    ell = np.arange(first, max(min(last, end), last - SPARE_MULTIPOLES) + 1)
+    if not np.array_equal(curve.ell[inside], ell):
         raise InputError(
             f"{name}: {kind.upper()} needs every ell from {first} to {last}, but runs from"
-            f" {curve.ell[0]:g} to {curve.ell[-1]:g}"
+            f" {curve.ell[0]:g} to {end}{', and is then zero' * bool(end < curve.ell[-1])}."
+            " Compute it to a higher lmax"
         )
     error = None if curve.error is None else curve.error[inside]
-    window = binning.windows[kind][:, (binning.ell >= first) & (binning.ell <= last)]
-    return window, Curve(curve.ell[inside], curve.power[inside], error)
+    return binning.windows[kind][:, ell - binning.ell[0]], Curve(ell, curve.power[inside], error)
 
 
 def _is_smooth(curve: Curve) -> bool:

@@ -21,17 +21,22 @@ _UNIT = re.compile(
 _ELL = re.compile(r"(l|ell|ℓ|multipole)s?(eff|centre|center|mean)?")  # noqa: RUF001
 _POWER = "(?:[dc](?:l|ell|b)?)?"
 _KIND = re.compile(f"{_POWER}(tt|te|et|ee|bb|){_POWER}")
-_ERROR = re.compile("^(?:sigma|error|err|std|d(?=dl$))|(?:sigma|error|err|std)$")
+_ERROR = re.compile(
+    "(?:std)?err(?:or)?(?:bar)?s?|sig(?:ma)?|std(?:dev)?|unc(?:ertainty)?|^delta|^d(?=dl)"
+)
+# Other spectra, bin edges and Planck's best fit: known, and no error bars.
+_UNUSED = re.compile(f"{_POWER}(?:[tebpd]|phi){{2}}|bestfit|(?:l|ell)(?:min|max|lo|hi)|bin|index")
 # Wide limits, in muK^2, on the largest D_ell from ell = 100 to 1000. Wrong units miss them by far.
 _PEAKS = {"tt": (1e2, 1e6), "te": (1.0, 1e4), "ee": (0.3, 3e3)}
 
 
 class Curve(NamedTuple):
-    """D_ell in muK^2, with its error bars if the file has any."""
+    """D_ell in muK^2, any error bars, and the file's columns that were not understood."""
 
     ell: Floats
     power: Floats
     error: Floats | None = None
+    unknown: tuple[str, ...] = ()
 
 
 def read_curves(path: Path, unit: str | None = None) -> dict[str, Curve]:
@@ -40,7 +45,7 @@ def read_curves(path: Path, unit: str | None = None) -> dict[str, Curve]:
     A file of one spectrum, whose column is `Dl` as in Planck's archive, says which in its name.
     """
     names, rows, preamble = read_table(path)
-    columns = _named_columns(path, names, rows)
+    columns, unknown = _named_columns(path, names, rows)
     if "ell" not in columns or not columns.keys() & {*KINDS}:
         raise InputError(
             f"{path} needs a header that names its {rows.shape[1]} columns, L and some of TT, TE"
@@ -53,7 +58,7 @@ def read_curves(path: Path, unit: str | None = None) -> dict[str, Curve]:
     for kind in (kind for kind in (*KINDS, "bb") if kind in columns):
         sides = [columns[name] for name in columns if name.startswith(f"{kind} error")]
         error = scale * np.abs(sides).mean(axis=0) if sides else None
-        curves[kind] = Curve(ell, scale * columns[kind], error)
+        curves[kind] = Curve(ell, scale * columns[kind], error, unknown)
         _check_size(path, kind, curves[kind])
     return curves
 
@@ -73,22 +78,29 @@ def read_spectra(path: str | os.PathLike[str], *, unit: str | None = None) -> Sp
     return Spectra(whole if np.array_equal(whole, ell) else ell, **powers)
 
 
-def _named_columns(path: Path, names: list[str], rows: Floats) -> dict[str, Floats]:
+def _named_columns(
+    path: Path, names: list[str], rows: Floats
+) -> tuple[dict[str, Floats], tuple[str, ...]]:
     columns: dict[str, Floats] = {}
+    unknown = []
     for name, column in zip(names, rows.T, strict=False):
         # CLASS numbers its columns, as in 2:TT.
         word, is_error = _ERROR.subn("", re.sub(r"^\d+:|[\W_]", "", _UNIT.sub("", name)), count=1)
         if _ELL.fullmatch(word) and not is_error:
             role = "ell"
         elif (match := _KIND.fullmatch(word)) and (word or is_error):
-            role = match[1].replace("et", "te") or _kind_of_file(path, name)
+            only = [kind for kind in columns if kind in KINDS] * is_error
+            role = match[1].replace("et", "te") or (
+                only[0] if len(only) == 1 else _kind_of_file(path, name)
+            )
             role += f" error{'-' * name.startswith('-')}" * is_error
         else:
+            unknown += [] if _UNUSED.fullmatch(word) else [name]
             continue
         if role in columns:
             raise InputError(f"{path} has two columns for {role}")
         columns[role] = column
-    return columns
+    return columns, tuple(unknown)
 
 
 def _kind_of_file(path: Path, column: str) -> str:

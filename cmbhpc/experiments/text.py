@@ -63,4 +63,5 @@ def read_table(path: Path) -> Table:
         _fields(_BRACKETS.sub(" ", line).lstrip("#% \t").partition("#")[0]) for line in titles
     )
     names = [words for words in headers if len(words) == len(rows[0])]
+    names.sort(key=lambda words: len({*words}) == len(words))  # a row of units repeats itself
     return Table(names[-1] if names else [], table, "\n".join(titles))

@@ -49,8 +49,16 @@ def departed_spectra(
             smooth = 1e-10 * math.exp(centre["logA"]) * (k / PIVOT) ** (centre["ns"] - 1)
             return np.asarray(smooth * (1 + value * np.cos(OSCILLATION_FREQUENCY * np.log(k))))
 
+        def tensor_power(k: Floats) -> Floats:
+            return (
+                centre["r"] * 1e-10 * math.exp(centre["logA"]) * (k / PIVOT) ** (-centre["r"] / 8)
+            )
+
         parameters.set_initial_power_function(
-            power, N_min=5000, effective_ns_for_nonlinear=centre["ns"]
+            power,
+            tensor_power if centre["r"] else None,
+            N_min=5000,
+            effective_ns_for_nonlinear=centre["ns"],
         )
         parameters.Accuracy.lSampleBoost = 2  # the usual multipoles would step over the wiggles
     sky = solve_parameters(parameters, accuracy["lmax"])[0]

@@ -15,6 +15,7 @@ FIGURES = (
     *("similarity", "reconstruction", "reconstructed_data", "traversals", "embedding"),
     *("curvature", "auc", "dependence", "grid_recovery", "false_alarms"),
 )
+FIGURE_FILES = tuple(f"results/{name}.p[nd][gf]" for name in FIGURES)
 DEPARTURE_NAMES = {
     "Alens": "lensing amplitude",
     "oscillation": "primordial oscillation",
@@ -49,6 +50,16 @@ def _similarity(result: Result, draw: Draw) -> list[Part]:
         for model in result["models"]
     ]
     headings = ["", "box: 1-M", "dchi^2", "beyond: 1-M", "dchi^2", "extensions: 1-M", "dchi^2"]
+    own = result["models"][0]["grids"]
+    worst = [
+        [
+            name,
+            f"{grid['values'][i]:g}",
+            *_pair(1 - np.mean(own[name]["similarity"][i]), own[name]["delta_chi2"][i]),
+        ]
+        for name, grid in result["grids"].items()
+        for i in [np.argmax(own[name]["delta_chi2"])]
+    ]
     caption = (
         "Similarity M between the clean spectrum and those rebuilt from its noisy copies, along"
         " each grid. It is the mean over TT, TE and EE."
@@ -59,6 +70,9 @@ def _similarity(result: Result, draw: Draw) -> list[Part]:
         " of the grids that lie beyond it, or in parameters that it fixes. The other models saw"
         f" {result['sweep']['rows']:,} rows for at most {result['sweep']['epochs']} epochs: if they"
         " fall far short of the run's own, that limits them, and not L (see analyse.sweep).",
+        titled_table(
+            "The run's model at the worst point of each grid", ["", "at", "1-M", "dchi^2"], worst
+        ),
         draw("similarity", spectra.similarity_figure(result), caption),
     ]
 
@@ -74,7 +88,7 @@ def _reconstruction(result: Result, draw: Draw) -> list[Part]:
         result["best_fit"] | {"name": "its best LCDM fit"},
     ]
     rows = [[case["name"], *_pair(1 - case["similarity"], case["delta_chi2"])] for case in cases]
-    bars = " Error bars are three times the scatter of reconstructions over the noise."
+    bars = " Error bars are three times the scatter over the noise and the encoder's own spread."
     return [
         titled_table("Reconstructions, against what went in", ["", "1-M", "dchi^2"], rows),
         draw(
@@ -147,7 +161,8 @@ def _dependence(result: Result, draw: Draw) -> list[Part]:
     caption = (
         f"Parameters against latent means, on {result['rows']:,} noisy spectra of the hypercube."
         f" HSIC's p-values are from {result['permutations']:,} permutations; the dashed line is"
-        " 0.05. Stars mark the pairs that pass at a false discovery rate of 5%."
+        " 0.05. Stars mark the pairs that pass at a false discovery rate of 5%. The CVAE never"
+        " saw the shaded parameters vary."
     )
     return [draw("dependence", latent.dependence_figure(result), caption)]
 
@@ -180,7 +195,7 @@ def _recovery(result: Result, draw: Draw) -> list[Part]:
 def _power(result: Result, draw: Draw) -> list[Part]:
     def shares(found: Result) -> list[str]:
         return [f"{found['skies']:,}"] + [
-            f"{found[k]:.1%}" for k in ("score", "latent", "latent_fiducial")
+            f"{found[k]:.{int(found is null)}%}" for k in ("score", "latent", "latent_fiducial")
         ]
 
     null = result["null"]
@@ -193,7 +208,8 @@ def _power(result: Result, draw: Draw) -> list[Part]:
         titled_table("Noisy skies that are flagged at the 5% level", headings, rows),
         "The latent distance has its threshold from skies all over the box, and, as in the paper,"
         f" from the fiducial sky alone. That the p-values of `score` are uniform has a KS p-value"
-        f" of {null['ks_p_value']:.2g}.",
+        f" of {null['ks_p_value']:.2g}. A share near a half is uncertain by"
+        f" {0.5 / result['departures'][0]['skies'] ** 0.5:.0%}.",
         draw("false_alarms", latent.uniformity_figure(result), "The p-values of `cmbhpc score`."),
     ]
 

@@ -111,11 +111,17 @@ def recovery_figure(result: Result) -> Figure:
         shade_box(panel, grid, name)
         panel.axhline(0, color="k", lw=0.7, ls="--")
         offsets, outside = levels - values[:, None], ~np.array(grid["inside"])
+        outside |= np.array([point["outside"] > 0.05 for point in points])
         panel.vlines(values, offsets[:, 0], offsets[:, 4], COLOURS[0], lw=0.8, label="95%")
         panel.vlines(values, offsets[:, 1], offsets[:, 3], COLOURS[0], lw=2.5, label="68%")
         panel.plot(values[~outside], offsets[~outside, 2], "ko", ms=4, label="Median")
         panel.plot(
-            values[outside], offsets[outside, 2], "ko", ms=4, mfc="w", label="Median, extrapolated"
+            values[outside],
+            offsets[outside, 2],
+            "ko",
+            ms=4,
+            mfc="w",
+            label="Median, over 5% beyond the box",
         )
         failed = values[np.isnan(levels[:, 2])]
         panel.plot(failed, 0 * failed, "x", color=COLOURS[1], label="Not converged")

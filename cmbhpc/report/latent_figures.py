@@ -93,6 +93,9 @@ def dependence_figure(result: Result) -> Figure:
     tests.bar(places, -np.log10(p_values[:, -1]), 0.6, color="0.5")
     tests.axhline(-np.log10(0.05), color="k", ls="--", lw=0.8)
     tests.set_ylabel(r"HSIC, $-\log_{10} p$")
+    for place in places[~np.isin(result["parameters"], result["trained"])]:
+        for panel in (bars, tests):
+            panel.axvspan(place - 0.5, place + 0.5, color="0.92", lw=0, zorder=0)
     shown = rbf[:, :-1].T
     pairs.imshow(shown, cmap="Greys", vmin=0, vmax=2 * shown.max(), aspect="auto")
     for (row, column), value in np.ndenumerate(shown):

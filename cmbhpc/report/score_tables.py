@@ -8,6 +8,7 @@ from rich.table import Table
 from cmbhpc.report.sphere_tables import shown_name
 from cmbhpc.report.tables import titled_table
 
+STRONG = 0.003  # three sigma
 TEST_NAMES = {
     "chi2": "chi^2 of all bins",
     "region": "a run of bins",
@@ -34,18 +35,23 @@ def score_parts(
 ) -> list[Table | str]:
     """From the JSON of `cmbhpc score`."""
     count, p_value = found["simulations"], _p(found["p_value"], found["simulations"])
-    verdict = "ANOMALOUS" if found["anomalous"] else "consistent with LCDM"
-    fit = f"chi^2 = {found['chi2']:.1f} for {found['degrees_of_freedom']} degrees of freedom"
+    verdict = "ANOMALOUS for" if found["p_value"] < STRONG else "mildly at odds with"
     parts: list[Table | str] = [
-        f"\n{found['source']} ({', '.join(found['spectra']).upper()}): {verdict},"
+        f"\n{found['source']} ({', '.join(found['spectra']).upper()} to ell = {found['ell_max']}):"
+        f" {verdict if found['anomalous'] else 'consistent with'} {found['model']},"
         f" p {'' if '<' in p_value else '= '}{p_value}",
-        f"The noise is {found['noise']}. The best fit has {fit}.",
+        f"The p-values hold if the noise is {found['noise']}.",
     ]
     if found["noise_free"]:
-        parts[1] = (
-            f"It is free of noise, and lies {found['chi2']:.3g} in chi^2 from the nearest LCDM."
-            f" p-values are medians over noise like {found['noise']}, which would flag it at the"
-            f" 5% level {found['power']:.0%} of the time."
+        parts.append(
+            f"It has no noise itself, and lies {found['chi2']:.3g} in chi^2 from the best fit. They"
+            f" are medians over noisy copies, of which {found['power']:.0%} are flagged at the"
+            " 5% level."
+        )
+    else:
+        freedom = found["degrees_of_freedom"]
+        parts.append(
+            f"The best fit has chi^2 = {found['chi2']:.1f} for {freedom} degrees of freedom."
         )
     tests = [[TEST_NAMES[name], _p(value, count)] for name, value in found["tests"].items()]
     nearest = [
@@ -88,7 +94,7 @@ def score_parts(
         )
     if found["errors_too_large"]:
         parts.append(
-            "\nchi^2 is too low for these error bars: they are too large, or not independent as is"
-            " assumed. The p-values are then too high, and an anomaly may be missed."
+            "\nchi^2 is suspiciously low. If the error bars are too large, or not independent, the"
+            " p-values are too high, and an anomaly may be missed."
         )
     return parts

@@ -12,6 +12,7 @@ from typing import Any
 
 from sklearn.exceptions import ConvergenceWarning
 
+from cmbhpc.report.analysis_parts import FIGURE_FILES
 from cmbhpc.runtime.pools import Workers, open_pool, pool_name
 from cmbhpc.runtime.progress import progress
 from cmbhpc.runtime.threads import cap_threads, usable_cores
@@ -81,6 +82,7 @@ def _study(inputs: Inputs, name: str, workers: Workers) -> None:
         if job.is_done(product) and path.is_file():
             job.say(f"{name} (done before): {job.run.record(product)['summary']}")
             return
+        job.run.remove(("report.html", *FIGURE_FILES))
         with _fixed_budgets():
             found = STUDIES[name](inputs, partial(_map, workers, name))
         result = json.loads(json.dumps(found, default=lambda array: array.tolist()))

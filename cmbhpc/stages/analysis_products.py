@@ -47,8 +47,10 @@ def read_files(job: Job) -> dict[str, Floats]:
     only_bins = Experiment("this run", job.binning, np.zeros(bins), np.eye(bins))
     for path in map(Path, job.settings.analyse.files):
         read = read_measurements([path], only_bins)[0].experiment
-        if path.is_dir() or read.used != KINDS or read.binning is not job.binning:
-            raise InputError(f"analyse.files: {path} must hold TT, TE and EE for this run's bins")
+        if path.is_dir() or read.used != KINDS or read.missing or read.binning is not job.binning:
+            raise InputError(
+                f"analyse.files: {path} must hold TT, TE and EE for all of this run's bins"
+            )
         found[str(path) if path.name in found else path.name] = read.data
     return found
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from cmbhpc import __version__
-from cmbhpc.report.analysis_parts import FIGURES, study_parts
+from cmbhpc.report.analysis_parts import FIGURE_FILES, study_parts
 from cmbhpc.report.page import write_page
 from cmbhpc.report.tables import Part, show, titled_table
 from cmbhpc.runtime.world import World
@@ -29,7 +29,7 @@ def report(job: Job) -> None:
     if not job.world.is_root:
         return
     job = replace(job, world=World())
-    job.run.remove([*REPORT_FILES, *MAP_FIGURES, *(f"results/{n}.p[nd][gf]" for n in FIGURES)])
+    job.run.remove([*REPORT_FILES, *MAP_FIGURES, *FIGURE_FILES])
     sections = report_spectra(job)
     sections |= {title: _studies(job, names) for title, names in STUDY_SECTIONS.items()}
     sections["Maps"] = report_maps(job)

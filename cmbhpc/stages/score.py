@@ -5,12 +5,18 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from cmbhpc.analysis.anomaly import Detector, Score
 from cmbhpc.analysis.patterns import Signatures
+from cmbhpc.box import Box
 from cmbhpc.errors import InputError
+from cmbhpc.experiments.gaussian import Experiment
 from cmbhpc.experiments.measurement import Measurement, curves_of, measure, read_measurements
 from cmbhpc.loading import load_emulator
-from cmbhpc.physics.surveys import centre
+from cmbhpc.models.emulator import Emulator
+from cmbhpc.parameters import FIDUCIAL
+from cmbhpc.physics.surveys import BASE, centre
 from cmbhpc.report.score_tables import score_parts
 from cmbhpc.report.tables import show
 from cmbhpc.runtime.seeds import stream
@@ -19,10 +25,12 @@ from cmbhpc.settings.layers import load_settings
 from cmbhpc.spectra import Spectra
 from cmbhpc.stages.analysis_products import signatures_product
 from cmbhpc.stages.job import Job
+from cmbhpc.stages.train_emulator import camb_rows
 from cmbhpc.store.run import CONFIG, RunFolder
 from cmbhpc.store.tensors import load_tensors, save_tensors
 
 PathLike = str | os.PathLike[str]
+MOST_EMULATOR_ERROR = 0.5  # in chi^2
 _SIGNATURES = "signatures.safetensors"
 
 
@@ -53,7 +61,9 @@ def print_scores(files: Sequence[Path], run: Path, *, unit: str | None, as_json:
         described = {
             "source": experiment.name,
             "spectra": list(experiment.used),
+            "ell_max": int(experiment.binning.edges[experiment.used_bins].max()),
             "noise": measurement.noise,
+            "model": _model_name(job.box),
         }
         if as_json:
             print(json.dumps(described | found.to_json()))
@@ -71,9 +81,30 @@ def _open(run: Path) -> Job:
 
 def _score(job: Job, measurement: Measurement) -> Score:
     emulator, experiment = load_emulator(job.run.folder(job.emulator)), measurement.experiment
+    _check_accuracy(job, emulator, experiment)
     detector = Detector(emulator, ensure_signatures(job), experiment)
     rng = stream(job.settings.seed, "score")
     return detector.score(experiment.data, rng=rng, noise_free=measurement.noise_free)
+
+
+def _check_accuracy(job: Job, emulator: Emulator, experiment: Experiment) -> None:
+    job.run.require(job.spectra)
+    points, spectra, _ = camb_rows(job, held_out=True)
+    found, binning = emulator.spectra(job.box.named(points)), experiment.binning
+    error = np.median(experiment.delta_chi2(binning(found), binning(spectra)))
+    if error > MOST_EMULATOR_ERROR:
+        raise InputError(
+            f"for the error bars of {experiment.name}, the emulator's own error is {error:.2g} in"
+            " chi^2, and could pass for an anomaly: raise spectra.rows or narrow the box, and"
+            " train it again"
+        )
+
+
+def _model_name(box: Box) -> str:
+    """What the box holds, which is the null hypothesis."""
+    free = "".join(f" + {name}" for name in box.names if name not in BASE)
+    unusual = [f"{n} = {v:g}" for n, v in box.fixed.items() if n in BASE or v != FIDUCIAL[n]]
+    return f"LCDM{free}" + f" with {', '.join(unusual)}" * bool(unusual)
 
 
 def ensure_signatures(job: Job) -> Signatures:

@@ -69,7 +69,7 @@ class Product:
 
 def library_versions() -> dict[str, str]:
     versions = {"cmbhpc": __version__}
-    for name in ("camb", "numpy", "scipy", "h5py", "torch", "emcee"):
+    for name in ("camb", "numpy", "scipy", "h5py", "torch", "emcee", "scikit-learn"):
         try:
             versions[name] = version(name)
         except PackageNotFoundError:

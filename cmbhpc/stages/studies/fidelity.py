@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from cmbhpc.analysis import reconstruction as rebuild
+from cmbhpc.analysis.lcdm_fit import Fitter
 from cmbhpc.arrays import Floats
 from cmbhpc.loading import load_cvae
 from cmbhpc.runtime.ddp import replicas
@@ -104,7 +105,7 @@ def reconstruction(inputs: Inputs, pool: Pool) -> Result:
         for n, e in inputs.examples.items()
         if n.startswith("example ")
     ]
-    point = inputs.detector.fit(experiment.data).point
+    point = Fitter(inputs.emulator, experiment)(experiment.data).point
     best = binning(inputs.emulator.spectra(inputs.job.box.cosmology(point)))
     return _bins(inputs) | {
         "theories": [case(*each) for each in [*theories, *read_files(inputs.job).items()]],
