@@ -60,7 +60,7 @@ def test_the_surveys_are_cambs_spectra_at_their_parameters(analysed):
     point = {name: rows[name][3] for name in result(analysed, "dependence")["parameters"]}
     assert len(point) == 13
     assert len(rows) + len(rows.manifest["failures"]) == 16
-    expected = planck_binning()(cmbhpc.camb_spectra(point, lmax=3000))
+    expected = planck_binning()(cmbhpc.camb_spectra(point, lmax=2700, lens_potential_accuracy=0))
     assert rows["tt"][3] == pytest.approx(expected[:83], rel=1e-5)
     assert len(cmbhpc.open_dataset(analysed / "data/grids")) == 26
 

@@ -58,6 +58,7 @@ def test_templates_match_the_direct_total_at_a_fresh_point(original, field):
         templates.spectra(point | {"omch2": 0.2})
 
 
+@pytest.mark.slow
 def test_templates_follow_moving_peaks(tmp_path):
     """Across the paper's range of omch2, the peaks move by a quarter."""
     fixed = {"ombh2": 0.02, "As": 3e-9}

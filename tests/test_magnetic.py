@@ -188,6 +188,7 @@ def test_the_vector_switch_is_that_of_cambs_ini_file(tmp_path):
     execute([sys.executable, "-c", script, tmp_path / "vector.ini"])
 
 
+@pytest.mark.slow
 def test_a_blue_field_converges():
     blue = {"B1Mpc": 1.0, "nB": -1.55, "lmax": 1000, "H0": 75.0, "tau": 0.08}
     finer = cmbhpc.pmf_spectra(**blue, accuracy=1.6)

@@ -64,6 +64,7 @@ def test_a_users_own_files_survive(tiny):
     assert next(tiny.glob("superseded/config-*.toml")).read_text().startswith("# my notes")
 
 
+@pytest.mark.slow
 def test_a_run_keeps_its_own_settings_and_stops_its_stage_when_killed(tiny):
     shutil.rmtree(tiny / "data/spectra")
     command = words("run", tiny, *TINY, "sample.move=stretch")

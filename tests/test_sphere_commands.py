@@ -201,6 +201,7 @@ def test_the_report_sets_network_exact_posterior_and_limit_together(trained):
         assert (trained / f"results/{figure}.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_weighted_patches_from_streamed_maps_to_an_exported_sky(templates_only, tmp_path, capsys):
     """The graph network, killed and resumed, with fine-tuning and a subset of targets."""
     out, fits = templates_only, tmp_path / "sky.fits"

@@ -35,7 +35,9 @@ def test_two_ranks_take_the_same_steps_as_one(tmp_path):
     for name, expected in ddp_steps.alone().items():
         assert np.array_equal(first[name], second[name]), name
         tolerance = 1e-12 * np.abs(expected).max() if "gradient" in name else 1e-6
-        assert first[name] == pytest.approx(expected, rel=1e-7, abs=tolerance), name
+        assert np.all(abs(first[name] - expected) <= np.maximum(1e-7 * abs(expected), tolerance)), (
+            name
+        )
 
 
 @given(rows=st.integers(8, 200), batch=st.integers(5, 40), ranks=st.integers(2, 5))

@@ -44,6 +44,8 @@ def report(job: Job) -> None:
     sections["Provenance"] = _provenance(job)
     page = write_page(job.run.path, sections, lead=lead, settings=to_toml(job.settings))
     show(f"\nReport: {page}; its figures are in {job.run.path / 'results'}, as PNG and PDF")
+    if (triangle := job.run.path / "results/triangle.png").is_file():
+        show(f"Triangle plot: {triangle}")
     if job.truth:
         show(SIMULATED)
 
