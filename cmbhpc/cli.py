@@ -5,14 +5,17 @@ import sys
 import time
 import traceback
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from cmbhpc import __version__
 from cmbhpc.errors import CmbhpcError
-from cmbhpc.stages.commands import COMMANDS, THEORIES, run_stage
+from cmbhpc.runtime.stopping import Stopped
+from cmbhpc.stages.commands import COMMANDS, NETWORKS, THEORIES, run_stage
 
 GROUPS = {"generate": "make a dataset", "train": "fit a model"}
 USER_ERROR = 2
+STOPPED = 75  # EX_TEMPFAIL
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -32,6 +35,7 @@ def build_parser() -> argparse.ArgumentParser:
         _add_run_options(stage)
         if name == "sample":
             stage.add_argument("--theory", choices=THEORIES, default="emulator")
+        _add_cluster_options(stage, name)
     fetch = commands.add_parser("fetch", help="download Planck's files, and check them")
     fetch.set_defaults(command="fetch")
     fetch.add_argument("product", choices=("planck2018", "plik-lite"))
@@ -58,6 +62,25 @@ def build_parser() -> argparse.ArgumentParser:
     score.add_argument("--unit", help="muK2, mK2, K2 or dimensionless, in place of the header's")
     score.add_argument("--json", action="store_true", help="print a line of JSON for each")
     return parser
+
+
+def _add_cluster_options(stage: argparse.ArgumentParser, name: str) -> None:
+    if name.startswith("generate"):
+        text = "be task I of a job array of N, counted from 0"
+        stage.add_argument("--part", type=_part, metavar="I/N", help=text)
+    if name == "plan":
+        text = "list only the unfinished stages that this network needs"
+        stage.add_argument("--inputs-of", choices=NETWORKS.values(), help=text)
+        stage.add_argument("--no-stages", action="store_true", help="check the settings alone")
+        text = "start the run folder, and copy the settings to FILE, for jobs that start later"
+        stage.add_argument("--save", type=Path, metavar="FILE", help=text)
+
+
+def _part(text: str) -> tuple[int, int]:
+    number, _, count = text.partition("/")
+    if not (number.isdecimal() and count.isdecimal() and int(number) < int(count)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not I/N with I from 0 to N - 1")
+    return int(number), int(count)
 
 
 def _add_run_folder(command: argparse.ArgumentParser) -> None:
@@ -90,6 +113,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(f"cmbhpc: error: {error}", USER_ERROR)
     except KeyboardInterrupt:
         return _fail("cmbhpc: interrupted; the same command resumes", 130)
+    except Stopped as stop:
+        return _fail(f"cmbhpc: {stop}; the same command resumes", STOPPED)
     except Exception:
         return _fail(traceback.format_exc(), 1)
 
@@ -120,6 +145,12 @@ def _dispatch(options: argparse.Namespace) -> int:
     from cmbhpc.stages.start import start_job
 
     job = start_job(options.command, options.out, options.config, options.set, options.planck)
+    if options.command == "plan":
+        from cmbhpc.stages.plan import plan
+
+        return plan(job, options.inputs_of, options.save, listing=not options.no_stages)
+    if part := getattr(options, "part", None):
+        job = replace(job, part=part)
     return run_stage(job, options.command, getattr(options, "theory", None))
 
 

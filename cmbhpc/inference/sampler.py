@@ -20,8 +20,9 @@ from cmbhpc.inference.moves import Straightening, make_move
 from cmbhpc.inference.posterior import Prior
 from cmbhpc.inference.start import find_peak, scatter
 from cmbhpc.runtime.pools import Workers
-from cmbhpc.runtime.progress import progress
+from cmbhpc.runtime.progress import progress, say
 from cmbhpc.runtime.seeds import stream
+from cmbhpc.runtime.stopping import Stopped, stop_requests
 from cmbhpc.settings.schema import Sample
 from cmbhpc.store.tensors import load_tensors, save_tensors
 
@@ -146,10 +147,14 @@ class Sampler:
 
     def run(self, checkpoint: Path) -> tuple[Chain, Diagnosis]:
         """Start or resume, and go on until the chain converges or meets a limit."""
-        chain = Chain.load(checkpoint) if checkpoint.is_file() else self._start()
+        resumed = checkpoint.is_file()
+        chain = Chain.load(checkpoint) if resumed else self._start()
         limits, saved = self._limits, time.monotonic()
         diagnosis = Diagnosis.of(chain.samples)
-        with progress(f"{self._theory} chain", 1.0) as report:
+        label = f"{self._theory} chain"
+        if resumed and self._goes_on(chain, diagnosis):
+            say(f"{label}: resuming after step {diagnosis.steps}")
+        with progress(label, 1.0) as report, stop_requests() as stop:
             while self._goes_on(chain, diagnosis):
                 self._extend(chain, diagnosis)
                 diagnosis = Diagnosis.of(chain.samples)
@@ -159,9 +164,13 @@ class Sampler:
                 done = max(diagnosis.steps / needed, chain.cost.seconds / limits.max_seconds)
                 note = f", {ess:.0f} effective samples, R-hat {diagnosis.rhat:.3f}" * bool(ess)
                 report(min(done, 0.99), f"{diagnosis.steps} steps{note}")
-                if time.monotonic() - saved >= self._settings.checkpoint_seconds:
+                due = time.monotonic() - saved >= self._settings.checkpoint_seconds
+                # What follows the last round, such as the check against CAMB, may take long.
+                if (stopping := stop.is_set()) or due or not self._goes_on(chain, diagnosis):
                     chain.save(checkpoint)
                     saved = time.monotonic()
+                if stopping:
+                    raise Stopped(f"{label} stopped and saved after step {diagnosis.steps}")
         return chain, diagnosis
 
     def shortfalls(self, diagnosis: Diagnosis) -> list[str]:

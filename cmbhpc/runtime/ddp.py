@@ -2,6 +2,7 @@
 
 import os
 import socket
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -15,6 +16,8 @@ from cmbhpc.errors import LaunchError
 from cmbhpc.runtime.progress import say
 from cmbhpc.runtime.threads import cap_threads, thread_count, usable_cores
 from cmbhpc.runtime.world import World
+
+_BALLOT_SECONDS = 0.5
 
 
 class TorchWorld(World):
@@ -58,9 +61,36 @@ class Replicas:
             dist.broadcast(tensor, 0, group=self.group)
         return tensor
 
+    def numbers(self, *values: float) -> torch.Tensor:
+        return torch.tensor(values, dtype=torch.float32, device=self.device)
+
+    def wait(self) -> None:
+        """Until every rank is here."""
+        self.total(self.numbers(0)).item()
+
     def share(self, count: int) -> slice:
         """This rank's part of `count` things."""
         return slice(count * self.rank // self.size, count * (self.rank + 1) // self.size)
+
+
+class Vote:
+    """Lets all ranks act at the same step. A ballot at every step would stall the GPUs."""
+
+    def __init__(self, replicas: Replicas) -> None:
+        self._replicas, self._time = replicas, time.monotonic()
+        self._interval = self._steps_left = 1
+
+    def any_rank(self, wish: bool) -> bool:
+        """Call it once a step. About twice a second it says whether any rank has the wish."""
+        self._steps_left -= 1
+        if self._steps_left:
+            return False
+        copies, now = self._replicas, time.monotonic()
+        wishes, seconds = copies.total(copies.numbers(wish, now - self._time)).tolist()
+        too_soon = seconds / copies.size < _BALLOT_SECONDS
+        self._interval = 2 * self._interval if too_soon else max(1, self._interval // 2)
+        self._steps_left, self._time = self._interval, now
+        return bool(wishes)
 
 
 def choose_device(wanted: str, world: World) -> torch.device:

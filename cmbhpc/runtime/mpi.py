@@ -1,10 +1,13 @@
 """MPI ranks: joining them, sharing uneven work among them, and stopping them all."""
 
+import re
 import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from threading import Lock
 from typing import Any, TypeVar
 
@@ -16,10 +19,20 @@ T = TypeVar("T")
 _POLL_SECONDS = 0.001
 
 
+def load_mpi() -> Any:
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise LaunchError(
+            f"mpi4py finds no MPI library ({str(error).splitlines()[0]}):"
+            " load your site's MPI module, or run `pip install mpich`"
+        ) from None
+    return MPI
+
+
 class MpiWorld(World):
     def __init__(self) -> None:
-        from mpi4py import MPI
-
+        MPI = load_mpi()
         self.comm = MPI.COMM_WORLD
         self.rank, self.size = self.comm.rank, self.comm.size
         variable, asked = requested_ranks() or ("", self.size)
@@ -33,19 +46,31 @@ class MpiWorld(World):
         node = self.comm.Split_type(MPI.COMM_TYPE_SHARED)
         self.local_rank, self.local_size = node.rank, node.size
         cap_threads(share_of_cores(usable_cores(), node.allgather(usable_cores())))
+        _unlink_shared_memory()
 
     def broadcast(self, value: Any) -> Any:
         self.wait_for_all()
         return self.comm.bcast(value)
 
     def from_every_rank(self, value: Any) -> list[Any]:
-        return self.comm.allgather(value)
+        return list(self.comm.allgather(value))
 
     def wait_for_all(self) -> None:
         """A barrier that sleeps: MPI's own spins, and takes a core from the rank that works."""
         request = self.comm.Ibarrier()
         while not request.Test():
             time.sleep(_POLL_SECONDS)
+
+
+def _unlink_shared_memory() -> None:
+    """Once every rank of the node has mapped it.
+
+    MPICH 5 names the file after the job and step, and leaves it behind when it is killed. A
+    requeued job has the same numbers, and would take the old content for its own ranks' messages.
+    """
+    with suppress(FileNotFoundError):  # no /proc, or another rank was first
+        for name in set(re.findall(r"/dev/shm/mpich_\w+", Path("/proc/self/maps").read_text())):
+            Path(name).unlink()
 
 
 @cache
@@ -57,20 +82,23 @@ def join_world() -> World:
     return World()
 
 
-def mpi_rank() -> int:
-    """This process's rank, without starting MPI if it has not been started."""
+def _started_world() -> Any:
+    """MPI's world, or None; this starts nothing."""
     mpi = sys.modules.get("mpi4py.MPI")
-    return int(mpi.COMM_WORLD.rank) if mpi else 0
+    return mpi.COMM_WORLD if mpi and mpi.Is_initialized() else None
+
+
+def mpi_rank() -> int:
+    return int(comm.rank) if (comm := _started_world()) else 0
 
 
 def abort_other_ranks(code: int) -> None:
     """End the whole job; without this, the ranks that wait for a failed one would hang."""
-    mpi = sys.modules.get("mpi4py.MPI")
-    if mpi is not None and mpi.COMM_WORLD.size > 1:
+    if (comm := _started_world()) and comm.size > 1:
         sys.stdout.flush()
         sys.stderr.flush()
         time.sleep(0.3)  # the launcher drops output that it has not forwarded yet
-        mpi.COMM_WORLD.Abort(code)
+        comm.Abort(code)
 
 
 def share_work(

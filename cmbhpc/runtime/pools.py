@@ -12,6 +12,7 @@ import schwimmbad
 
 from cmbhpc.errors import LaunchError
 from cmbhpc.runtime.mpi import MpiWorld
+from cmbhpc.runtime.stopping import stop_requests
 from cmbhpc.runtime.threads import cap_threads
 from cmbhpc.runtime.world import World
 
@@ -92,7 +93,9 @@ def open_pool(name: str, world: World, shared: Any, *, processes: int) -> Iterat
     else:
         assert isinstance(world, MpiWorld)
         pool = None
-        with suppress(SystemExit):  # how MPIPool dismisses a worker; this one has more to do
+        # SystemExit is how MPIPool dismisses a worker, but this one has more to do. It also
+        # outlives a signal to stop, so that rank 0 can end its round and save the chain.
+        with stop_requests(), suppress(SystemExit):
             pool = schwimmbad.MPIPool(world.comm.Dup())
         yield Workers(pool, name, world.size - 1) if pool else None
         if pool:

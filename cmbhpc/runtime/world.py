@@ -1,7 +1,8 @@
 """The processes that run one command together, and how they were started."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -32,6 +33,17 @@ class World:
         """Run `action` on rank 0 while the others wait, and give every rank its result."""
         result: T = self.broadcast(action() if self.is_root else None)
         return result
+
+    @contextmanager
+    def held_by_root(self, context: AbstractContextManager[T]) -> Iterator[T]:
+        """Rank 0 enters `context`, such as a lock, while the others wait. All get its value."""
+        with ExitStack() as held:
+            yield self.on_root(lambda: held.enter_context(context))
+
+    def share(self, things: range) -> range:
+        """This rank's consecutive part."""
+        count = len(things)
+        return things[count * self.rank // self.size : count * (self.rank + 1) // self.size]
 
 
 def under_torchrun() -> bool:

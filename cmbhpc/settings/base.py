@@ -81,6 +81,10 @@ class Training(Section):
     plateau_factor: Fraction = 0.6
     min_learning_rate: NonNegative = 1e-8
     stop_patience: Count = 150
+    # The default is left out of a stage's record, so records without this key still match.
+    precision: Literal["float32", "bfloat16"] = Field(
+        default="float32", exclude_if=lambda name: name == "float32"
+    )
     checkpoint_seconds: NonNegative = 15.0
     device: Literal["auto", "cpu", "cuda"] = "auto"
 

@@ -1,9 +1,9 @@
 """Settings of the network that reads maps, its calibration, and the exact answer beside it."""
 
 import math
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from cmbhpc.magnetism import FIDUCIAL
 from cmbhpc.parameters import check_name
@@ -61,6 +61,12 @@ class Sphere(Training):
         for name in given:
             check_name(name, FIDUCIAL)
         return tuple(dict.fromkeys(given))
+
+    @model_validator(mode="after")
+    def _precision_suits(self) -> Self:
+        if self.network == "graph" and self.precision != "float32":
+            raise ValueError("the graph network's sparse products need precision = float32")
+        return self
 
 
 class Calibration(Section):

@@ -33,6 +33,8 @@ COMMANDS = {
     "analyse": Command("analyse", "analyse", "study the CVAE's latent space, in a pool"),
     "report": Command("report", "report", "print the tables, and write report.html"),
     "status": Command("status", "status", "what is done in a run folder, and what is not"),
+    "plan": Command("plan", "plan", "check the settings, and list the stages that they call for"),
+    "doctor": Command("doctor", "doctor", "check ranks, threads, GPUs, the file system and data"),
 }
 
 

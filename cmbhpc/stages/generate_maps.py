@@ -1,6 +1,6 @@
 """`cmbhpc generate maps`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -50,6 +50,12 @@ class Plan:
     def sky_bytes(self) -> int:
         return 3 * 4 * 12 * self.chosen.nside**2 * (self.chosen.patches or PATCHES) // PATCHES
 
+    @property
+    def shard_skies(self) -> int:
+        """Enough shards to keep every rank busy, but none so large that memory or a kill hurts."""
+        automatic = max(1, min(self.skies // 40, SHARD_BYTES // self.sky_bytes, 500))
+        return self.chosen.shard_skies or automatic
+
     def labels(self, sky: int) -> dict[str, int]:
         count, chosen = self.main.rows, self.chosen
         cosmology, realisation = divmod(sky, chosen.realisations)
@@ -92,15 +98,14 @@ def check_maps(job: Job) -> Floats | None:
 def generate_maps(job: Job) -> None:
     chosen, mask = job.settings.maps, check_maps(job)
     plan = Plan.of(chosen, job.sky_box, job.settings.seed)
-    templates = make_templates(job)
-    # Enough shards to keep every rank busy, but none so large that memory or a kill would hurt.
-    automatic = max(1, min(plan.skies // 40, SHARD_BYTES // plan.sky_bytes, 500))
+    with job.world.held_by_root(job.run.turn(job.templates)):  # one task of an array makes them
+        templates = make_templates(replace(job, part=None))
     generate(
         job,
         job.maps,
         partial(draw_skies, plan, templates, mask),
         rows=plan.skies,
-        shard_rows=chosen.shard_skies or automatic,
+        shard_rows=plan.shard_skies,
         row_bytes=None,
         units={"maps": "muK", **dict.fromkeys(_LABELS, ""), **UNITS},
         constants={} if mask is None else {"mask": mask},

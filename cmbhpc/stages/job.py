@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -40,6 +40,7 @@ class Job:
     settings: Settings
     run: RunFolder
     world: World
+    part: tuple[int, int] | None = None  # in a job array: this task's number, and their count
 
     @cached_property
     def box(self) -> Box:
@@ -68,16 +69,13 @@ class Job:
                 self.run.remove(REPORT_FILES)
 
     @contextmanager
-    def producing(self, product: Product) -> Iterator[Path]:
+    def producing(self, product: Product, part: int | None = None) -> Iterator[Path]:
         """On every rank: the product's folder, which rank 0 has locked and made ready."""
-        with ExitStack() as held:
-
-            def prepare() -> Path:
-                folder = held.enter_context(self.run.producing(product))
-                self.remember_settings()
-                return folder
-
-            yield self.world.on_root(prepare)
+        run = self.run
+        lock = run.producing(product) if part is None else run.producing_part(product, part)
+        with self.world.held_by_root(lock) as folder:
+            self.world.on_root(self.remember_settings)
+            yield folder
 
     def is_done(self, product: Product) -> bool:
         return bool(self.world.on_root(lambda: self.run.is_done(product)))
@@ -130,7 +128,7 @@ class Job:
             from cmbhpc.physics.boltzmann import camb_spectra
 
             sky = camb_spectra(self.truth or {}, **self.settings.camb.model_dump())
-            with self.run.producing(product):
+            with self.run.turn(product), self.run.producing(product):
                 checksum = save_tensors(path, {"spectra": sky.stacked()}, {"truth": self.truth})
                 self.run.finish(product, checksum, "the simulated sky, without noise")
         return load_tensors(path)[0]["spectra"]

@@ -20,7 +20,7 @@ SAMPLERS = ("sample", "exact")
 
 
 def run_pipeline(job: Job) -> int:
-    started, stages = time.monotonic(), _checked_stages(job)
+    started, stages = time.monotonic(), checked_stages(job)
     launchers = None if job.world.size > 1 else _launchers(job, stages)
     job.world.on_root(job.remember_settings)
     job.world.on_root(job.retire_outdated_results)
@@ -37,7 +37,7 @@ def run_pipeline(job: Job) -> int:
     return outcome
 
 
-def _checked_stages(job: Job) -> list[str]:
+def checked_stages(job: Job) -> list[str]:
     settings = job.settings
     theories = [name for name in THEORIES if name != "cvae" or settings.cvae.conditional]
     check_design(settings, settings.spectra.rows)

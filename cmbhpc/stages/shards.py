@@ -1,9 +1,9 @@
 """Fill a dataset's shards on all ranks."""
 
+import itertools
 import math
-import shutil
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from cmbhpc.arrays import Array
@@ -11,8 +11,9 @@ from cmbhpc.errors import StoreError
 from cmbhpc.runtime.mpi import share_work
 from cmbhpc.runtime.progress import progress
 from cmbhpc.stages.job import Job
-from cmbhpc.store.run import Product, library_versions
-from cmbhpc.store.shards import Rows, ShardWriter
+from cmbhpc.store.files import free_bytes, in_bytes, remove_partials, write_json
+from cmbhpc.store.run import PLAN, Product, library_versions
+from cmbhpc.store.shards import Rows, ShardWriter, stored_shards
 
 
 def generate(
@@ -29,16 +30,16 @@ def generate(
 ) -> None:
     """Store `compute(start, stop)` for each shard that is missing or damaged.
 
+    In a job array a task takes every Nth shard, and the last to end completes the dataset.
     `row_bytes` is None if the caller has checked the disk.
     """
-    started = time.monotonic()
-    count = math.ceil(rows / shard_rows)
+    started, (part, parts) = time.monotonic(), job.part or (None, 1)
+    numbers = range(math.ceil(rows / shard_rows))
     if row_bytes:
         job.world.on_root(lambda: check_disk(job, product, rows * row_bytes))
-    with job.producing(product) as folder:
+    with job.producing(product, part) as folder:
         versions = job.world.on_root(lambda: job.run.record(product)["versions"])
-        writer = ShardWriter(folder)
-        job.world.broadcast(None)  # every rank has listed the old shards before any is written
+        job.world.on_root(lambda: write_json(folder / PLAN, {"shards": len(numbers)}))
 
         def fresh_rows(number: int) -> Rows:
             if facts["source"] == "camb" and versions["camb"] != library_versions()["camb"]:
@@ -48,17 +49,43 @@ def generate(
                 )
             return compute(number * shard_rows, min(rows, (number + 1) * shard_rows))
 
-        def work(number: int) -> dict[str, Any]:
-            return writer.ensure(number, lambda: fresh_rows(number)) | {"rank": job.world.rank}
+        def ensure(wanted: Sequence[int]) -> dict[int, dict[str, Any]]:
+            writer = job.world.on_root(lambda: ShardWriter(folder))
 
-        with progress(product.name, count, show=job.world.is_root) as report:
-            finished = iter(range(1, count + 1))
-            shards = share_work(job.world, count, work, lambda _: report(next(finished)))
-        if not job.world.is_root:
-            return
-        described = {**facts, "settings": product.recipe, "versions": versions}
-        checksum = writer.finish(shards, units=units, constants=constants, facts=described)
-        job.finish(product, checksum, _summary(shards, facts["source"], started))
+            def work(task: int) -> dict[str, Any]:
+                number = wanted[task]
+                return writer.ensure(number, lambda: fresh_rows(number)) | {"rank": job.world.rank}
+
+            with progress(product.name, len(wanted), show=job.world.is_root) as report:
+                finished = itertools.count(1)
+                found = share_work(job.world, len(wanted), work, lambda _: report(next(finished)))
+            return dict(zip(wanted, found, strict=False))
+
+        own = numbers[part::parts]
+        found = ensure(own)
+        with job.world.held_by_root(job.run.turn(product)):
+            if job.part:
+                if not job.world.on_root(lambda: _is_last_part(job, product, numbers, found)):
+                    return
+                found |= ensure([number for number in numbers if number not in own])
+            if job.world.is_root:
+                shards = [found[number] for number in numbers]
+                described = {**facts, "settings": product.recipe, "versions": versions}
+                checksum = ShardWriter(folder).finish(
+                    shards, units=units, constants=constants, facts=described
+                )
+                job.finish(product, checksum, _summary(shards, facts["source"], started))
+
+
+def _is_last_part(job: Job, product: Product, numbers: range, own: Mapping[int, Any]) -> bool:
+    """Whether this task of an array must check the others' shards, and write the manifest."""
+    folder, made = job.run.folder(product), sum(not shard["reused"] for shard in own.values())
+    stored = len(stored_shards(folder).keys() & numbers)
+    job.say(f"{product.name}: this task made {made} shards; {stored} of {len(numbers)} are there")
+    if stored < len(numbers):
+        return False
+    remove_partials(folder, "shards/*")
+    return bool(made) or not job.run.is_done(product)
 
 
 def check_disk(job: Job, product: Product, size: int) -> None:
@@ -66,15 +93,13 @@ def check_disk(job: Job, product: Product, size: int) -> None:
     folder = job.run.folder(product)
     kept = [] if job.run.mismatch(product) else folder.glob("shards/*.h5")
     needed = size - sum(path.stat().st_size for path in kept)
-    free = shutil.disk_usage(next(p for p in (folder, *folder.parents) if p.exists())).free
+    free = free_bytes(folder)
     if needed > free:
-        raise StoreError(f"{folder} needs {_bytes(needed)} of disk, but {_bytes(free)} are free")
+        raise StoreError(
+            f"{folder} needs {in_bytes(needed)} of disk, but {in_bytes(free)} are free"
+        )
     if needed > 0:
-        job.say(f"{folder} will take {_bytes(size)} of disk; {_bytes(free)} are free")
-
-
-def _bytes(count: int) -> str:
-    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.3g} MB"
+        job.say(f"{folder} will take {in_bytes(size)} of disk; {in_bytes(free)} are free")
 
 
 def _summary(shards: list[dict[str, Any]], source: str, started: float) -> str:

@@ -40,25 +40,26 @@ class Skies:
     def of(cls, job: Job, product: Product) -> "Skies":
         job.world.on_root(lambda: job.run.require(product))
         dataset = open_dataset(job.run.folder(product))
-        points = np.stack([dataset[name][:] for name in job.sky_box.names], axis=1)
-        starts = np.searchsorted(dataset["split"][:], np.arange(len(SPLITS) + 1)).tolist()
+        labels = dataset.read_together(job.world, [*job.sky_box.names, "split", "patch"])
+        points = np.stack([labels[name] for name in job.sky_box.names], axis=1)
+        starts = np.searchsorted(labels["split"], np.arange(len(SPLITS) + 1)).tolist()
         splits = {name: range(*starts[i : i + 2]) for i, name in enumerate(SPLITS)}
-        return cls(dataset, stored_footprint(job, dataset), points, dataset["patch"][:], splits)
+        return cls(dataset, stored_footprint(job, dataset), points, labels["patch"], splits)
 
     def inputs(self, start: int, stop: int) -> Floats:
         if "maps" in self.dataset:
             return self.dataset["maps"][start:stop]
         return log_band_powers(self.dataset["powers"][start:stop])
 
-    def blocks(self, rows: range) -> list[tuple[int, int]]:
-        """Parts of `rows` that are small enough to pass through the network."""
+    def blocks(self, world: World, rows: range) -> list[tuple[int, int]]:
+        """This rank's share of `rows`, in parts that are small enough for the network."""
         step = max(1, _BLOCK_BYTES // (12 * self.footprint.pixels))
         step = step if "maps" in self.dataset else 10_000
-        return [(start, min(start + step, rows.stop)) for start in rows[::step]]
+        return [(start, min(start + step, rows.stop)) for start in world.share(rows[::step])]
 
     def moments(self, world: World, model: Sphere, rows: range, samples: int) -> Moments:
         """On every rank, which share the work."""
-        mine = np.array_split(np.array(self.blocks(rows)), world.size)[world.rank].tolist()
+        mine = self.blocks(world, rows)
         features = [model.eval().features(self.inputs(a, b), self.patches[a:b]) for a, b in mine]
         whole = [block for part in world.from_every_rank(features) for block in part]
         return model.moments(np.concatenate(whole), samples)

@@ -17,7 +17,7 @@ def start_job(
     command: str, out: Path, config: Path | None, assignments: Sequence[str], planck: str | None
 ) -> Job:
     """`run` is described by its options alone; a stage goes on from the folder's settings."""
-    if under_torchrun() and command in NETWORKS:
+    if under_torchrun() and command in (*NETWORKS, "doctor"):
         from cmbhpc.runtime.ddp import TorchWorld
 
         world: World = TorchWorld()

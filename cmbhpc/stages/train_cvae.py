@@ -75,9 +75,7 @@ def fit_cvae(
 
     model = job.world.on_root(untrained)
     trainer = Trainer(CvaeObjective(model, chosen), chosen, copies)
-    if job.world.on_root((folder / CHECKPOINT).is_file):
-        trainer.load(folder / CHECKPOINT)  # before the rows, which take their axes from the model
-        job.say(f"cvae: resuming in epoch {trainer.position.epoch + 1}")
+    trainer.resume(folder / CHECKPOINT, "cvae")  # before the rows, which take the model's axes
     trainer.fit(
         batches("training", range(split), chosen.batch),
         batches("validation", range(split, end), VALIDATION_BATCH),

@@ -1,6 +1,8 @@
 """`cmbhpc train sphere`."""
 
+import math
 from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +35,7 @@ from cmbhpc.training.sphere_objective import (
 CHECKPOINTS = ("checkpoint.safetensors", "fine-tuning.safetensors")
 FINE_TUNING_RATE = 0.1  # of the learning rate
 PIECE_ROWS = 20_000
+WHITENING_ROWS = 50_000
 
 Read = Callable[[int, int], Floats]
 
@@ -54,7 +57,7 @@ def _train(job: Job, copies: Replicas, folder: Path) -> None:
     model = new_sphere(chosen, job.sky_box, skies.footprint, seed=seed)
     training, validation = skies.splits["train"], skies.splits["validation"]
     truth = skies.points[validation][:, model.columns]
-    mine = skies.blocks(training)[copies.rank :: copies.size]
+    mine = skies.blocks(job.world, training)
     sums = input_sums(model, (skies.inputs(*block) for block in mine))
     normalise_inputs(model, np.sum(job.world.from_every_rank(sums), axis=0))
 
@@ -63,25 +66,24 @@ def _train(job: Job, copies: Replicas, folder: Path) -> None:
         return training_table(model, skies.inputs(start, stop), *labels)
 
     def batches(read: Read, rows: range, purpose: str) -> Batches:
-        place = {"replicas": copies, "seed": seed, "memory": 1e9 * chosen.memory}
+        memory = 1e9 * chosen.memory if model.reads_pixels else math.inf
+        place = {"replicas": copies, "seed": seed, "memory": memory}
         return Batches(read, rows, batch=chosen.batch, purpose=purpose, **place)  # type: ignore[arg-type]
 
-    read, rows = stored, training
+    read: Read = stored
+    rows = training
     if isinstance(model.body, HarmonicBody):
-        table = _with_recoloured(job, skies, model, stored(0, training.stop))
-        model.body.whitening.copy_(torch.tensor(job.world.on_root(lambda: whitening(model, table))))
-        read, rows = lambda start, stop: table[start:stop], range(len(table))
+        read = _with_recoloured(job, skies, model, stored)
+        rows = range(training.stop + chosen.recoloured)
+        matrix = job.world.on_root(lambda: whitening(model, read(0, len(rows[:WHITENING_ROWS]))))
+        model.body.whitening.copy_(torch.tensor(matrix))
     objective = SphereObjective(model, chosen, len(rows))
     data = batches(read, rows, "training"), batches(stored, validation, "validation")
 
     def fit(settings: Training, checkpoint: Path, label: str) -> Position:
         trainer = Trainer(objective.train(), settings, copies)
-        if job.world.on_root(checkpoint.is_file):
-            trainer.load(checkpoint)
-            job.say(f"{label}: resuming in epoch {trainer.position.epoch + 1}")
+        trainer.resume(checkpoint, label)
         trainer.fit(*data, checkpoint, label)
-        if job.world.is_root:
-            trainer.save(checkpoint)
         return trainer.position
 
     samples = job.settings.calibration.weight_samples
@@ -101,26 +103,29 @@ def _train(job: Job, copies: Replicas, folder: Path) -> None:
         _store(job, model, positions, f"{copies.size} x {copies.device.type}")
 
 
-def _with_recoloured(job: Job, skies: Skies, model: Sphere, stored: Floats) -> Floats:
-    """The further rows come in pieces that do not depend on the ranks, which share them out."""
-    count, world = job.settings.sphere.recoloured, job.world
+def _with_recoloured(job: Job, skies: Skies, model: Sphere, stored: Read) -> Read:
+    """The stored training rows, and then further ones, which a rank makes when it reads them."""
+    count, first = job.settings.sphere.recoloured, skies.splits["train"].stop
     if not count:
         return stored
-    table = np.empty((len(stored) + count, stored.shape[1]), np.float32)
-    table[: len(stored)], further = stored, table[len(stored) :]
-    response = world.on_root(lambda: skies.response(job))
-    recolouring = Recolouring(response, skies.measured()[: len(stored)])
+    recolouring = job.world.on_root(
+        lambda: Recolouring(skies.response(job), skies.measured()[:first])
+    )
 
-    def piece(start: int) -> Floats:
-        rng = stream(job.settings.seed, "recolour", start)
-        points, patches, powers = recolouring.draw(min(PIECE_ROWS, count - start), rng)
+    @lru_cache(1)
+    def piece(offset: int) -> Floats:
+        rng = stream(job.settings.seed, "recolour", offset)
+        points, patches, powers = recolouring.draw(min(PIECE_ROWS, count - offset), rng)
         return training_table(model, log_band_powers(powers), patches, points)
 
-    for first in range(0, count, PIECE_ROWS * world.size):
-        mine = first + PIECE_ROWS * world.rank
-        rows = np.vstack(world.from_every_rank(piece(mine) if mine < count else stored[:0]))
-        further[first : first + len(rows)] = rows
-    return table
+    def read(start: int, stop: int) -> Floats:
+        parts = [stored(start, min(stop, first))] if start < first else []
+        low, high = max(start - first, 0), stop - first
+        for offset in range(low - low % PIECE_ROWS, high, PIECE_ROWS):
+            parts.append(piece(offset)[max(low - offset, 0) : high - offset])
+        return np.vstack(parts)
+
+    return read
 
 
 def _store(job: Job, model: Sphere, positions: list[Position], ranks: str) -> None:

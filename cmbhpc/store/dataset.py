@@ -1,7 +1,7 @@
 """Read all the shards of a dataset as one."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +9,17 @@ import numpy as np
 
 from cmbhpc.arrays import Array
 from cmbhpc.errors import InputError, StoreError, nearest
-from cmbhpc.store.files import check_format, file_checksum, read_json
+from cmbhpc.runtime.world import World
+from cmbhpc.store.files import check_format, file_checksum, json_checksum, read_json
 from cmbhpc.store.shards import FORMAT_VERSION, MANIFEST, VIRTUAL_FILE, open_hdf5
+from cmbhpc.store.tensors import array_checksum
+
+
+def _damaged(path: Path) -> StoreError:
+    return StoreError(
+        f"{path} is missing or damaged: run the `cmbhpc generate` command that made it again,"
+        " which mends that file alone"
+    )
 
 
 class Dataset:
@@ -29,6 +38,11 @@ class Dataset:
         self.folder = folder.resolve()
         self.manifest = read_json(folder / MANIFEST)
         check_format(folder / MANIFEST, self.manifest.get("format_version"), FORMAT_VERSION)
+        stated = self.manifest.pop("sha256", None)
+        # The first manifests of this format had no checksums of themselves or the constants.
+        has_checksums = stated or "constant_checksums" in self.manifest
+        if has_checksums and stated != json_checksum(self.manifest):
+            raise _damaged(folder / MANIFEST)
         self._starts = np.cumsum([0, *(shard["rows"] for shard in self.manifest["shards"])])
         self._checked: set[int] = set()
 
@@ -46,8 +60,25 @@ class Dataset:
             return Column(self, name)
         if name not in self.manifest["constants"]:
             raise KeyError(f"no column {name!r}; did you mean {nearest(name, self.keys())!r}?")
-        with open_hdf5(self.folder / VIRTUAL_FILE) as file:
-            return np.asarray(file[name])
+        try:
+            with open_hdf5(self.folder / VIRTUAL_FILE) as file:
+                constant = np.asarray(file[name])
+        except (OSError, KeyError, ValueError, RuntimeError):  # HDF5 has many words for damage
+            raise _damaged(self.folder / VIRTUAL_FILE) from None
+        found = array_checksum({name: constant})
+        if self.manifest.get("constant_checksums", {}).get(name, found) != found:
+            raise _damaged(self.folder / VIRTUAL_FILE)
+        return constant
+
+    def read_together(self, world: World, names: Sequence[str]) -> dict[str, Array]:
+        """Small columns, whole, on every rank. Each checks and reads only its share of shards."""
+        blocks = []
+        for number in world.share(range(len(self.manifest["shards"]))):
+            with open_hdf5(self.intact_shard(number)) as file:
+                blocks.append({name: file[name][:] for name in names})
+        blocks = [block for part in world.from_every_rank(blocks) for block in part]
+        self._checked.update(range(len(blocks)))
+        return {name: np.concatenate([block[name] for block in blocks]) for name in names}
 
     def read(self, name: str, rows: Array) -> Array:
         """The given rows of one column, in the order given."""
@@ -58,20 +89,17 @@ class Dataset:
         numbers, firsts = np.unique(owners[order], return_index=True)
         for number, places in zip(numbers, np.split(order, firsts[1:]), strict=False):
             wanted = rows[places] - self._starts[number]
-            with open_hdf5(self._intact_shard(number)) as file:
+            with open_hdf5(self.intact_shard(number)) as file:
                 block = file[name][wanted[0] : wanted[-1] + 1]
             out[places] = block if np.all(np.diff(wanted) == 1) else block[wanted - wanted[0]]
         return out
 
-    def _intact_shard(self, number: int) -> Path:
+    def intact_shard(self, number: int) -> Path:
         shard = self.manifest["shards"][number]
         path: Path = self.folder / shard["file"]
         if number not in self._checked:
             if not path.is_file() or file_checksum(path) != shard["sha256"]:
-                raise StoreError(
-                    f"{path} is missing or damaged: run the `cmbhpc generate` command that made"
-                    " it again, which computes that shard alone"
-                )
+                raise _damaged(path)
             self._checked.add(number)
         return path
 

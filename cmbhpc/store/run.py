@@ -4,12 +4,10 @@ Outputs of other settings are never overwritten or mixed in. They move to `super
 back if those settings return.
 """
 
-import errno
-import fcntl
 import json
 import secrets
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -23,20 +21,20 @@ from cmbhpc.store.files import (
     check_format,
     json_checksum,
     read_json,
+    remove_partials,
     write_json,
     write_text,
 )
+from cmbhpc.store.locks import BusyError, is_locked, locked
 
 FORMAT_VERSION = 1
 RECORD = "stage.json"
+PLAN = "plan.json"  # how many shards a dataset will have
+LOCKS = ".locks"
 CONFIG = "config.toml"
 CONFIG_MARK = "# The settings of this run folder. Each cmbhpc command rewrites this file.\n"
 # Exactly the endings of GetDist's numbered files, so that a user's own files match none.
 CHAIN_NUMBERS = ("_[1-9].txt", "_[1-9][0-9].txt", "_[1-9][0-9][0-9].txt")
-
-
-class BusyError(StoreError):
-    """Another job holds the lock."""
 
 
 @dataclass(frozen=True)
@@ -155,14 +153,34 @@ class RunFolder:
             self._set_aside_if_outdated(product)
             if not self.record(product):
                 self._start(product, identity)
-            for leftover in folder.rglob(f".*{PARTIAL}"):
-                leftover.unlink()
+            for pattern in (f"{product.folder}/**/*", *product.exports):
+                remove_partials(self.path, pattern)
             yield folder
+
+    @contextmanager
+    def producing_part(self, product: Product, part: int) -> Iterator[Path]:
+        """The same for one task of a job array, whose other tasks write other shards."""
+        with ExitStack() as held:
+            with self.turn(product):
+                if self.mismatch(product):
+                    with self.producing(product):
+                        pass
+                held.enter_context(self._lock(product, part))
+            if why := self.mismatch(product):
+                raise BusyError(f"another job has changed {self.folder(product)}: it is {why}")
+            yield self.folder(product)
+
+    def turn(self, product: Product) -> AbstractContextManager[bool]:
+        """For what several jobs need and any of them may make: one makes it, and the rest wait."""
+        return locked(self.path / LOCKS / f"{product.name}.turn", self.folder(product), wait=True)
+
+    def is_running(self, product: Product) -> bool:
+        return is_locked(self.path / LOCKS / product.name)
 
     def retire(self, product: Product) -> bool:
         """Set aside an output of other settings, unless a job is writing it. Say if it moved."""
-        if not self.record(product):
-            return False
+        if not (self.record(product) and self.mismatch(product)):
+            return False  # without taking the lock, which would turn away a job that is starting
         with suppress(BusyError), self._lock(product):
             return self._set_aside_if_outdated(product)
         return False
@@ -199,18 +217,8 @@ class RunFolder:
         record = {"format_version": FORMAT_VERSION, "name": product.name, **identity}
         write_json(folder / RECORD, record | {"versions": library_versions()})
 
-    @contextmanager
-    def _lock(self, product: Product) -> Iterator[None]:
-        path = self.path / ".locks" / product.name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("w") as file:
-            try:
-                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except OSError as error:
-                if error.errno in (errno.EACCES, errno.EAGAIN):
-                    raise BusyError(f"another job is writing {self.folder(product)}") from None
-                say(f"this file system has no locks: run one job at a time on {self.path}")
-            yield
+    def _lock(self, product: Product, part: int | None = None) -> AbstractContextManager[bool]:
+        return locked(self.path / LOCKS / product.name, self.folder(product), part=part)
 
 
 def _move(source: Path, target: Path, patterns: list[str]) -> None:

@@ -4,9 +4,11 @@ A shard's name ends with the start of its checksum, so one rename commits data a
 together, and a job that resumes needs no other record.
 """
 
+import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +17,9 @@ import numpy as np
 
 from cmbhpc.arrays import Array
 from cmbhpc.errors import StoreError
-from cmbhpc.store.files import (
-    atomically,
-    commit,
-    file_checksum,
-    json_checksum,
-    partial_path,
-    write_json,
-)
+from cmbhpc.runtime.progress import say
+from cmbhpc.store.files import file_checksum, json_checksum, write_bytes, write_json
+from cmbhpc.store.tensors import array_checksum
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -30,9 +27,9 @@ VIRTUAL_FILE = "data.h5"
 _NAME_DIGITS = 16
 
 
-def open_hdf5(path: Path, mode: str = "r") -> Any:
+def open_hdf5(path: Path) -> Any:
     """Without HDF5's locks, which fail on Lustre; no file here has a second writer."""
-    return h5py.File(path, mode, locking=False)
+    return h5py.File(path, "r", locking=False)
 
 
 @dataclass(frozen=True)
@@ -43,12 +40,16 @@ class Rows:
     failures: list[dict[str, Any]] = field(default_factory=list)
 
 
+def stored_shards(folder: Path) -> dict[int, Path]:
+    return {int(path.name.split("-")[0]): path for path in folder.glob("shards/[0-9]*-*.h5")}
+
+
 class ShardWriter:
     """Every rank makes one; each shard number must go to one rank only."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._found = {int(path.name.split("-")[0]): path for path in folder.glob("shards/*-*.h5")}
+        self._found = stored_shards(folder)
 
     def ensure(self, number: int, compute: Callable[[], Rows]) -> dict[str, Any]:
         """Describe shard `number`, computing it first unless an intact one is there."""
@@ -57,7 +58,8 @@ class ShardWriter:
         reused = path is not None and path == self._path(number, checksum)
         if not reused:
             if path:
-                path.unlink()
+                say(f"{path} is damaged: computing it again")
+                path.unlink(missing_ok=True)
             checksum = self._write(number, compute())
         path = self._path(number, checksum)
         with open_hdf5(path) as file:
@@ -78,16 +80,13 @@ class ShardWriter:
         for name, column in rows.columns.items():
             if not np.isfinite(column).all():
                 raise StoreError(f"refusing to store values of {name} that are not finite")
-        partial = partial_path(self._path(number, ""))
-        try:
-            with open_hdf5(partial, "w") as file:
-                file.attrs.update(rows=count, failures=json.dumps(rows.failures))
-                for name, column in rows.columns.items():
-                    file.create_dataset(name, data=column, track_times=False)
-            checksum = file_checksum(partial)
-            commit(partial, self._path(number, checksum))
-        finally:
-            partial.unlink(missing_ok=True)
+        # In memory: HDF5 meets a full disk with garbled errors, and can crash when it closes.
+        with h5py.File(image := BytesIO(), "w") as file:
+            file.attrs.update(rows=count, failures=json.dumps(rows.failures))
+            for name, column in rows.columns.items():
+                file.create_dataset(name, data=column, track_times=False)
+        checksum = hashlib.sha256(image.getbuffer()).hexdigest()
+        write_bytes(self._path(number, checksum), image.getbuffer())
         return checksum
 
     def finish(
@@ -120,18 +119,20 @@ class ShardWriter:
             "rows": sum(shard["rows"] for shard in filled),
             "columns": columns,
             "constants": list(constants),
+            "constant_checksums": {n: array_checksum({n: a}) for n, a in constants.items()},
             **facts,
             "failures": failures,
             "shards": filled,
         }
-        with atomically(self.folder / VIRTUAL_FILE) as partial, open_hdf5(partial, "w") as file:
+        with h5py.File(image := BytesIO(), "w") as file:
             file.attrs.update({key: v for key, v in facts.items() if isinstance(v, str)})
             file.attrs["format_version"] = FORMAT_VERSION
             for name, array in constants.items():
                 file[name] = array
             for name, column in columns.items():
                 _link(file, name, column, filled)
-        write_json(self.folder / MANIFEST, manifest)
+        write_bytes(self.folder / VIRTUAL_FILE, image.getbuffer())
+        write_json(self.folder / MANIFEST, manifest | {"sha256": json_checksum(manifest)})
         return json_checksum([shard["sha256"] for shard in filled])
 
 

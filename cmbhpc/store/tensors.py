@@ -12,17 +12,17 @@ from safetensors.numpy import save
 
 from cmbhpc.arrays import Array
 from cmbhpc.errors import StoreError
-from cmbhpc.store.files import atomically, check_format
+from cmbhpc.store.files import check_format, write_bytes
 
 FORMAT_VERSION = 1
 MODEL_FILE = "model.safetensors"
 
 
-def _checksum(arrays: Mapping[str, Array], facts: str) -> str:
+def array_checksum(arrays: Mapping[str, Array], facts: str = "") -> str:
     digest = hashlib.sha256(facts.encode())
     for name, array in sorted(arrays.items()):
         digest.update(f"{name} {array.dtype.str} {array.shape}".encode())
-        digest.update(array.data)
+        digest.update(np.require(array, requirements="C").data)
     return digest.hexdigest()
 
 
@@ -30,10 +30,23 @@ def save_tensors(path: Path, arrays: Mapping[str, Array], facts: Mapping[str, An
     """Write atomically, and return the checksum of the content."""
     contiguous = {name: np.require(array, requirements="C") for name, array in arrays.items()}
     text = json.dumps({"format_version": FORMAT_VERSION, **facts})
-    checksum = _checksum(contiguous, text)
-    with atomically(path) as partial:
-        partial.write_bytes(save(contiguous, metadata={"facts": text, "sha256": checksum}))
+    checksum = array_checksum(contiguous, text)
+    write_bytes(path, save(contiguous, metadata={"facts": text, "sha256": checksum}))
     return checksum
+
+
+def peek(path: Path) -> tuple[dict[str, list[int]], dict[str, Any]]:
+    """The arrays' shapes and the facts, without reading the arrays or checking anything."""
+    try:
+        with safe_open(path, "numpy") as file:
+            shapes = {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
+            return shapes, json.loads(file.metadata()["facts"])
+    except (SafetensorError, ValueError, KeyError):
+        raise _damaged(path) from None
+
+
+def _damaged(path: Path) -> StoreError:
+    return StoreError(f"{path} is damaged: remove it, and run the command that made it again")
 
 
 def load_tensors(path: Path) -> tuple[dict[str, Array], dict[str, Any]]:
@@ -42,11 +55,11 @@ def load_tensors(path: Path) -> tuple[dict[str, Array], dict[str, Any]]:
         with safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        intact = _checksum(arrays, metadata.get("facts", "")) == metadata.get("sha256")
-    except SafetensorError:
+        intact = array_checksum(arrays, metadata.get("facts", "")) == metadata.get("sha256")
+    except (SafetensorError, TypeError):  # the latter, if a dtype's name is damaged
         intact = False
     if not intact:
-        raise StoreError(f"{path} is damaged: remove it, and run the command that made it again")
+        raise _damaged(path)
     facts = json.loads(metadata["facts"])
     check_format(path, facts.pop("format_version"), FORMAT_VERSION)
     return arrays, facts

@@ -30,6 +30,7 @@ class GlobalBatchNorm(nn.BatchNorm1d):
     def forward(self, input: Tensor) -> Tensor:
         if not self.training:
             return super().forward(input)
+        input = input.to(self.weight.dtype)  # from bfloat16, under mixed precision
         axes = [0, *range(2, input.dim())]
         shape = [-1] + [1] * (input.dim() - 2)
         # Moments about this rank's own mean, combined in double: no digits are lost.

@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from cmbhpc.errors import CmbhpcError
-from cmbhpc.runtime.ddp import Replicas
-from cmbhpc.runtime.progress import progress
+from cmbhpc.runtime.ddp import Replicas, Vote
+from cmbhpc.runtime.progress import progress, say
+from cmbhpc.runtime.stopping import Stopped, stop_requests
 from cmbhpc.settings.base import Training
 from cmbhpc.store.tensors import load_tensors, save_tensors
 from cmbhpc.training.batch_norm import synchronise_batch_norm
@@ -32,6 +33,9 @@ class Position:
     step: int = 0
     seconds: float = 0.0
     losses: list[float] = field(default_factory=list)  # on the validation rows, one an epoch
+
+    def __str__(self) -> str:
+        return f"in epoch {self.epoch + 1}, after step {self.step}"
 
     @property
     def best_epoch(self) -> int:
@@ -84,8 +88,11 @@ class Trainer:
         for group in self.optimiser.param_groups:
             group["lr"] = rate
         self.optimiser.zero_grad()
+        mixed = self.settings.precision == "bfloat16"
+        with torch.autocast(self.replicas.device.type, torch.bfloat16, enabled=mixed):
+            losses = self._parallel(batch)
         # DDP averages the ranks' gradients, but their parts of the batch may differ in size.
-        (self._parallel(batch).sum() * (self.replicas.size / batch.size)).backward()
+        (losses.sum() * (self.replicas.size / batch.size)).backward()
         if self.settings.max_gradient_norm < math.inf:
             nn.utils.clip_grad_norm_(self.objective.parameters(), self.settings.max_gradient_norm)
         self.optimiser.step()
@@ -107,20 +114,30 @@ class Trainer:
     def fit(self, training: Batches, validation: Batches, checkpoint: Path, label: str) -> None:
         """Train from the present position, and leave the best epoch's weights in the objective."""
         position, root = self.position, self.replicas.rank == 0
-        saved = time.monotonic()
-        with progress(label, self.settings.epochs, show=root) as report:
+        saved, vote = time.monotonic(), Vote(self.replicas)
+        with progress(label, self.settings.epochs, show=root) as report, stop_requests() as stop:
+            if root and not self.finished:
+                say(f"{label}: training on {self.replicas.size} x {self.replicas.device.type}")
             while not self.finished:
                 note = f"validation loss {position.losses[-1]:.4g}" if position.losses else ""
                 for batch in training.epoch(position.epoch, position.step):
                     self.train_step(batch, learning_rate(self.settings, position, training.steps))
                     position.step += 1
                     report(position.epoch + position.step / training.steps, note)
-                    if root and time.monotonic() - saved >= self.settings.checkpoint_seconds:
+                    stopping = vote.any_rank(stop.is_set())
+                    due = time.monotonic() - saved >= self.settings.checkpoint_seconds
+                    if root and (stopping or due):
                         position.seconds += time.monotonic() - saved
                         self.save(checkpoint)
                         saved = time.monotonic()
+                    if stopping:
+                        self.replicas.wait()  # a launcher ends all ranks once one has left
+                        raise Stopped(f"{label} stopped and saved {position}")
                 self._end_epoch(self.evaluate(validation))
-        position.seconds += time.monotonic() - saved
+            position.seconds += time.monotonic() - saved
+            if root:
+                self.save(checkpoint)  # the stage has more to do, and may be stopped
+            self.replicas.wait()
         self.objective.load_state_dict(self.best)
 
     def _end_epoch(self, loss: float) -> None:
@@ -145,6 +162,13 @@ class Trainer:
             for name, tensor in tensors.items()
         }
         save_tensors(path, arrays, asdict(self.position))
+
+    def resume(self, checkpoint: Path, label: str) -> None:
+        """On every rank: load the checkpoint, if rank 0 finds one."""
+        if self.replicas.from_root(self.replicas.numbers(checkpoint.is_file())):
+            self.load(checkpoint)
+            if self.replicas.rank == 0:
+                say(f"{label}: resuming {self.position}")
 
     def load(self, path: Path) -> None:
         arrays, facts = load_tensors(path)

@@ -16,8 +16,6 @@ from cmbhpc.settings import sphere as settings
 from cmbhpc.sky.footprint import Footprint
 from cmbhpc.training.batches import Batch
 
-_WHITENING_ROWS = 50_000
-
 
 def new_sphere(chosen: settings.Sphere, box: Box, footprint: Footprint, *, seed: int) -> Sphere:
     targets = chosen.targets or box.names
@@ -49,7 +47,7 @@ def whitening(model: Sphere, table: Floats) -> Floats:
     Whitening by a power below 1/2 brings those out without making noise as loud as signal.
     """
     centre, spread = (each.cpu().numpy().ravel() for each in (model.centre, model.spread))
-    inputs = (table[:_WHITENING_ROWS, : len(centre)] - centre) / spread
+    inputs = (table[:, : len(centre)] - centre) / spread
     variances, axes = np.linalg.eigh(np.cov(inputs.T))
     matrix = (axes * (variances + 1e-5) ** (-1 / 3)) @ axes.T
     return np.asarray(matrix / (inputs @ matrix).std())

@@ -1,0 +1,10 @@
+#!/usr/bin/env bash
+# Check the job's nodes under both launchers.
+#SBATCH --job-name=doctor --output=slurm-%x-%j.out --open-mode=append
+#SBATCH --nodes=1 --ntasks-per-node=2 --time=0:10:00
+#SBATCH --requeue --signal=B:USR1@180
+# shellcheck source=slurm/job.bash
+source "${CMBHPC_ROOT:-.}/slurm/job.bash" || exit
+
+on_mpi doctor
+on_torchrun doctor

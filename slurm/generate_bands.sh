@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# The skies' band powers. It may be a job array.
+#SBATCH --job-name=generate_bands --output=slurm-%x-%j.out --open-mode=append
+#SBATCH --nodes=1 --ntasks-per-node=2 --time=2:00:00
+#SBATCH --requeue --signal=B:USR1@180
+# shellcheck source=slurm/job.bash
+source "${CMBHPC_ROOT:-.}/slurm/job.bash" || exit
+
+generate bands

@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# Templates, then magnetised skies. It may be a job array.
+#SBATCH --job-name=generate_maps --output=slurm-%x-%j.out --open-mode=append
+#SBATCH --nodes=1 --ntasks-per-node=2 --time=4:00:00
+#SBATCH --requeue --signal=B:USR1@180
+# shellcheck source=slurm/job.bash
+source "${CMBHPC_ROOT:-.}/slurm/job.bash" || exit
+
+generate maps
