@@ -42,9 +42,9 @@ def made_up(copies, **settings):
     return Trainer(CvaeObjective(model, chosen).double(), chosen, copies), batches
 
 
-def made_up_skies(copies, network):
+def made_up_skies(copies, network, **settings):
     """The same for a network that reads maps, with its batches streamed."""
-    chosen = Sphere(network=network, batch=7, optimiser="adamw")
+    chosen = Sphere(network=network, batch=7, optimiser="adamw", **settings)
     model = new_sphere(chosen, BOX, Footprint(64, 191, patches=True), seed=1)
     rng = np.random.default_rng(0)
     inputs, points = rng.normal(size=(21, *model.input_shape)), BOX.scale(rng.random((21, 2)))
@@ -55,12 +55,19 @@ def made_up_skies(copies, network):
     return Trainer(SphereObjective(model, chosen, 21).double(), chosen, copies), batches
 
 
-def steps(world):
+def every_network(copies, **settings):
+    cases = {recipe: made_up(copies, recipe=recipe, **settings) for recipe in ("paper", "tuned")}
+    names = ("paper", "graph", "harmonic")
+    return cases | {f"{name} network": made_up_skies(copies, name, **settings) for name in names}
+
+
+def steps(world, device="cpu", **settings):
+    """`shared` puts all ranks on one GPU, joined by gloo, since NCCL refuses that."""
     found = {}
-    with replicas(world, "cpu") as copies:
-        cases = {recipe: made_up(copies, recipe=recipe) for recipe in ("paper", "tuned")}
-        cases |= {f"{n} network": made_up_skies(copies, n) for n in ("paper", "graph", "harmonic")}
-        for recipe, (trainer, batches) in cases.items():
+    with replicas(world, "cpu" if device == "shared" else device) as copies:
+        if device == "shared":
+            copies.device = torch.device("cuda", 0)
+        for recipe, (trainer, batches) in every_network(copies, **settings).items():
             for step, batch in enumerate(batches.epoch(0)):
                 trainer.train_step(batch, 1e-3)
                 if step == 0:
@@ -69,14 +76,21 @@ def steps(world):
             state = trainer.objective.state_dict().values()
             found[f"{recipe} weights"] = torch.cat([tensor.flatten() for tensor in state])
             found[f"{recipe} loss"] = torch.tensor(trainer.evaluate(batches))
-    return {name: tensor.numpy() for name, tensor in found.items()}
+    return {name: tensor.cpu().numpy() for name, tensor in found.items()}
 
 
-def alone():
-    return steps(World())
+def alone(device="cpu", **settings):
+    return steps(World(), device, **settings)
+
+
+def assert_same(found, reference):
+    for name, expected in reference.items():
+        tolerance = 1e-12 * np.abs(expected).max() if "gradient" in name else 1e-6
+        limit = np.maximum(1e-7 * abs(expected), tolerance)
+        assert np.all(abs(found[name] - expected) <= limit), name
 
 
 if __name__ == "__main__":
     torch_world = TorchWorld()
-    found = steps(torch_world)
+    found = steps(torch_world, *sys.argv[2:], cuda_graph=False)
     np.savez(f"{sys.argv[1]}/{torch_world.rank}.npz", threads=torch.get_num_threads(), **found)

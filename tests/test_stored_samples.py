@@ -4,13 +4,11 @@ import json
 import tarfile
 from pathlib import Path
 
-import numpy as np
 import pytest
 from stored_samples import readings
 
-import cmbhpc
 from cmbhpc.cli import main
-from cmbhpc.store.files import read_json, write_json
+from cmbhpc.store.files import read_json
 
 
 @pytest.fixture(params=["format-1"])
@@ -31,11 +29,3 @@ def test_the_settings_load_and_finished_stages_stay_finished(sample, capsys):
     states = dict(line.split(maxsplit=1) for line in capsys.readouterr().out.splitlines())
     for record in map(read_json, sample.glob("[dm]*/*/stage.json")):
         assert record["name"] == "sky" or states[record["name"]] == record["summary"]
-
-
-def test_a_manifest_without_checksums_of_its_own_opens(sample):
-    folder = sample / "data/modes"
-    expected, manifest = cmbhpc.open_dataset(folder)["ell"], read_json(folder / "manifest.json")
-    del manifest["sha256"], manifest["constant_checksums"]
-    write_json(folder / "manifest.json", manifest)
-    assert np.array_equal(cmbhpc.open_dataset(folder)["ell"], expected)

@@ -32,12 +32,8 @@ def test_two_ranks_take_the_same_steps_as_one(tmp_path):
     execute([*launcher(2, torch=True), ddp_steps.__file__, tmp_path], env=too_many)
     first, second = np.load(tmp_path / "0.npz"), np.load(tmp_path / "1.npz")
     assert first["threads"] <= max(1, os.cpu_count() // 2)
-    for name, expected in ddp_steps.alone().items():
-        assert np.array_equal(first[name], second[name]), name
-        tolerance = 1e-12 * np.abs(expected).max() if "gradient" in name else 1e-6
-        assert np.all(abs(first[name] - expected) <= np.maximum(1e-7 * abs(expected), tolerance)), (
-            name
-        )
+    assert all(np.array_equal(first[name], second[name]) for name in first)
+    ddp_steps.assert_same(first, ddp_steps.alone())
 
 
 @given(rows=st.integers(8, 200), batch=st.integers(5, 40), ranks=st.integers(2, 5))

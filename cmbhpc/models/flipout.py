@@ -45,7 +45,7 @@ class Flipout(nn.Module):
         if self.raw_scale is None:
             return outputs
         change = self.scale * source.shared_noise(self.mean.numel()).view_as(self.mean)
-        signs = torch.ones(()).to(rows).copysign(source.noise(sum(self.mean.shape)))
+        signs = rows.new_ones(()).copysign(source.noise(sum(self.mean.shape)))
         after, before = signs[:, : len(self.mean)], signs[:, len(self.mean) :]
         return torch.addcmul(outputs, functional.linear(rows * before, change), after)
 
@@ -110,7 +110,7 @@ class GaussianHead(nn.Module):
         if self.paper:
             root = lower + torch.diag_embed(functional.softplus(diagonal) + 1e-5)
         else:
-            unit = functional.normalize(lower + torch.eye(count).to(lower), dim=-1)
+            unit = functional.normalize(lower + torch.diag_embed(torch.ones_like(diagonal)), dim=-1)
             root = unit * torch.exp(diagonal)[..., None]
         return means, root * self.calibration[:, None]
 

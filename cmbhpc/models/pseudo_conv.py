@@ -22,6 +22,8 @@ class SiblingLinear(nn.Linear):
         nn.init.zeros_(self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
+        if not input.is_cpu:
+            return super().forward(input.reshape(-1, self.in_features))
         # As a convolution it goes to oneDNN, which on AMD's cores is twice as fast as MKL.
         image = input.view(
             math.gcd(input.numel() // self.in_features, 16), -1, 1, self.in_features
@@ -73,7 +75,8 @@ class FirstBlock(nn.Module):
     def _statistics(self, maps: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
         if not self.training:
             return self.running_mean, self.running_var
-        sums = self.total(_input_sums(maps))
+        with torch.autocast(maps.device.type, enabled=False):
+            sums = self.total(_input_sums(maps))
         count, means = sums[12, 12], sums[12, :12] / sums[12, 12]
         covariance = sums[:12, :12] / count - torch.outer(means, means)
         mean, variance = weight @ means + bias, ((weight @ covariance) * weight).sum(dim=1)
@@ -96,7 +99,7 @@ def _input_sums(maps: Tensor) -> Tensor:
         sums[4 * a : 4 * a + 4, 4 * b : 4 * b + 4] = block
         sums[4 * b : 4 * b + 4, 4 * a : 4 * a + 4] = block.T
     sums[12, :12] = rows.sum(dim=2).double().view(-1, 3, 4, 4).sum(dim=(0, 2)).flatten()
-    sums[12, 12] = maps.numel() // 12
+    sums[12, 12].fill_(maps.numel() // 12)
     return sums
 
 

@@ -15,6 +15,9 @@ Fraction = Annotated[float, Field(gt=0, le=1)]
 Decay = Annotated[float, Field(ge=0, lt=1)]
 Limit = Annotated[float, Field(gt=0, allow_inf_nan=True)]  # inf means no limit
 
+# Keys of `Training` that may change while a training is under way.
+MACHINE_KEYS = {"checkpoint_seconds", "device", "cuda_graph"}
+
 
 def check_ranges(given: Mapping[str, Range | float], check: Callable[[str, float], None]) -> None:
     """For a table in which each parameter has a range or a fixed value."""
@@ -81,10 +84,8 @@ class Training(Section):
     plateau_factor: Fraction = 0.6
     min_learning_rate: NonNegative = 1e-8
     stop_patience: Count = 150
-    # The default is left out of a stage's record, so records without this key still match.
-    precision: Literal["float32", "bfloat16"] = Field(
-        default="float32", exclude_if=lambda name: name == "float32"
-    )
+    precision: Literal["float32", "bfloat16"] = "float32"
+    cuda_graph: bool = True
     checkpoint_seconds: NonNegative = 15.0
     device: Literal["auto", "cpu", "cuda"] = "auto"
 
@@ -94,6 +95,11 @@ class Training(Section):
         if not isinstance(given, dict):
             return given
         return cls.recipes.get(str(given.get("recipe")), cls.recipes["tuned"]) | given
+
+    @property
+    def replays(self) -> bool:
+        """Whether a single GPU records a step once, and replays it."""
+        return self.cuda_graph
 
     def departures(self) -> dict[str, Any]:
         """The keys that the recipe does not imply, so that a stored file can switch recipe."""

@@ -68,6 +68,10 @@ class Sphere(Training):
             raise ValueError("the graph network's sparse products need precision = float32")
         return self
 
+    @property
+    def replays(self) -> bool:
+        return self.cuda_graph and self.network != "graph"  # whose graphs depend on the batch
+
 
 class Calibration(Section):
     method: Literal["gp_normal", "variance_scaling"] = "gp_normal"

@@ -11,6 +11,7 @@ from cmbhpc.experiments.binning import fingerprint
 from cmbhpc.experiments.gaussian import Experiment
 from cmbhpc.experiments.measurement import read_measurements
 from cmbhpc.physics.surveys import SURVEYS, Survey, centre
+from cmbhpc.settings.base import MACHINE_KEYS
 from cmbhpc.spectra import KINDS
 from cmbhpc.stages.job import Job
 from cmbhpc.store.files import file_checksum
@@ -88,7 +89,7 @@ def signatures_product(job: Job) -> Product:
 
 
 def sweep_product(job: Job) -> Product:
-    replaced = {"latent", "conditional", "batch", "epochs", "checkpoint_seconds", "device"}
+    replaced = {"latent", "conditional", "batch", "epochs", *MACHINE_KEYS}
     recipe = {
         "sweep": job.chosen("analyse")["analyse"]["sweep"] | job.chosen(cvae=replaced)["cvae"]
     }

@@ -20,7 +20,7 @@ from cmbhpc.parameters import FIDUCIAL
 from cmbhpc.runtime.progress import say
 from cmbhpc.runtime.seeds import stream
 from cmbhpc.runtime.world import World
-from cmbhpc.settings.base import fixed_of, ranges_of
+from cmbhpc.settings.base import MACHINE_KEYS, fixed_of, ranges_of
 from cmbhpc.settings.layers import to_toml
 from cmbhpc.settings.schema import Settings
 from cmbhpc.spectra import Spectra
@@ -163,7 +163,7 @@ class Job:
 
     @cached_property
     def cvae(self) -> Product:
-        recipe = self.chosen(cvae={"checkpoint_seconds", "device"}) | self.noise_recipe()
+        recipe = self.chosen(cvae=MACHINE_KEYS) | self.noise_recipe()
         return Product("cvae", "train cvae", "models/cvae", recipe, (self.binned,))
 
     def direct_rows(self, family: str) -> int:
@@ -207,7 +207,7 @@ class Job:
 
     @cached_property
     def sphere(self) -> Product:
-        recipe = self.chosen(sphere={"checkpoint_seconds", "device", "memory"})
+        recipe = self.chosen(sphere={*MACHINE_KEYS, "memory"})
         needs = (self.bands,) if self.settings.sphere.network == "harmonic" else (self.maps,)
         return Product("sphere", "train sphere", "models/sphere", recipe, needs)
 

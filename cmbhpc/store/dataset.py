@@ -38,10 +38,7 @@ class Dataset:
         self.folder = folder.resolve()
         self.manifest = read_json(folder / MANIFEST)
         check_format(folder / MANIFEST, self.manifest.get("format_version"), FORMAT_VERSION)
-        stated = self.manifest.pop("sha256", None)
-        # The first manifests of this format had no checksums of themselves or the constants.
-        has_checksums = stated or "constant_checksums" in self.manifest
-        if has_checksums and stated != json_checksum(self.manifest):
+        if self.manifest.pop("sha256", None) != json_checksum(self.manifest):
             raise _damaged(folder / MANIFEST)
         self._starts = np.cumsum([0, *(shard["rows"] for shard in self.manifest["shards"])])
         self._checked: set[int] = set()
@@ -65,8 +62,7 @@ class Dataset:
                 constant = np.asarray(file[name])
         except (OSError, KeyError, ValueError, RuntimeError):  # HDF5 has many words for damage
             raise _damaged(self.folder / VIRTUAL_FILE) from None
-        found = array_checksum({name: constant})
-        if self.manifest.get("constant_checksums", {}).get(name, found) != found:
+        if array_checksum({name: constant}) != self.manifest["constant_checksums"][name]:
             raise _damaged(self.folder / VIRTUAL_FILE)
         return constant
 

@@ -18,6 +18,7 @@ from cmbhpc.settings.base import Training
 from cmbhpc.store.tensors import load_tensors, save_tensors
 from cmbhpc.training.batch_norm import synchronise_batch_norm
 from cmbhpc.training.batches import Batch, Batches
+from cmbhpc.training.cuda_graph import Replayed
 from cmbhpc.training.soap import Soap
 
 
@@ -63,7 +64,9 @@ class Trainer:
         self.objective, self.settings, self.replicas = objective, settings, replicas
         synchronise_batch_norm(objective.to(replicas.device), replicas)
         self._parallel = objective
-        if replicas.group:
+        self._replays = settings.replays and replicas.device.type == "cuda" and replicas.size == 1
+        self._replayed: Replayed | None = None
+        if replicas.group and not self._replays:
             with warnings.catch_warnings():  # the option's new name needs torch 2.13
                 warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
                 self._parallel = DistributedDataParallel(
@@ -87,6 +90,12 @@ class Trainer:
     def train_step(self, batch: Batch, rate: float) -> None:
         for group in self.optimiser.param_groups:
             group["lr"] = rate
+        if self._replays and not self._replayed:
+            self._replayed = Replayed(self._find_gradients, self.objective, batch)
+        (self._replayed or self._find_gradients)(batch)
+        self.optimiser.step()
+
+    def _find_gradients(self, batch: Batch) -> None:
         self.optimiser.zero_grad()
         mixed = self.settings.precision == "bfloat16"
         with torch.autocast(self.replicas.device.type, torch.bfloat16, enabled=mixed):
@@ -95,7 +104,6 @@ class Trainer:
         (losses.sum() * (self.replicas.size / batch.size)).backward()
         if self.settings.max_gradient_norm < math.inf:
             nn.utils.clip_grad_norm_(self.objective.parameters(), self.settings.max_gradient_norm)
-        self.optimiser.step()
 
     @torch.no_grad()
     def evaluate(self, batches: Batches) -> float:

@@ -71,7 +71,9 @@ class SphereObjective(nn.Module):
     def forward(self, batch: Batch) -> Tensor:
         model, size = self.model, math.prod(self.model.input_shape)
         inputs = batch.rows[:, :size].view(-1, *model.input_shape)
-        means, root = model.head(model(inputs, batch.rows[:, size].long()), batch)
+        features = model(inputs, batch.rows[:, size].long())
+        with torch.autocast(features.device.type, enabled=False):  # errors are below a part in 256
+            means, root = model.head(features.to(inputs), batch)
         loss = gaussian_nll(means, root, batch.rows[:, size + 1 :])
         if self.training or self._validates_kl:
             loss = loss + self._kl_share * model.head.kl()

@@ -1,6 +1,6 @@
 """Milliseconds a training step, on made-up rows of each profile's size. Run alone or by torchrun.
 
-OMP_NUM_THREADS=1 python hpc/benchmarks/training_steps.py cluster:cvae paper:sphere
+python hpc/benchmarks/training_steps.py cluster:cvae paper:sphere:precision=bfloat16
 """
 
 import json
@@ -22,12 +22,12 @@ from cmbhpc.training import cvae_objective, sphere_objective
 from cmbhpc.training.batches import Batches
 from cmbhpc.training.loop import Trainer
 
-SECONDS = 4.0
+SECONDS = 2.0
 
 
-def profile(name):
+def profile(name, assignments=()):
     file = Path(__file__).parents[1] / "profiles" / f"{name}.toml"
-    return load_settings(None if name == "quick" else file)
+    return load_settings(None if name == "quick" else file, assignments)
 
 
 def cvae(settings, rng):
@@ -51,8 +51,8 @@ def sphere(settings, rng):
 
 
 def step_seconds(case, copies):
-    name, network = case.split(":")
-    settings = profile(name)
+    name, network, *changes = case.split(":")
+    settings = profile(name, [f"{network}.{change}" for change in changes])
     objective, table = {"cvae": cvae, "sphere": sphere}[network](settings, np.random.default_rng(0))
     trainer, rows = Trainer(objective, getattr(settings, network), copies), range(len(table))
     place = {"replicas": copies, "seed": 0, "purpose": "timing"}
@@ -62,6 +62,7 @@ def step_seconds(case, copies):
         started = time.perf_counter()
         for _ in range(steps):
             trainer.train_step(batch, 1e-5)
+        copies.wait()
         return float(copies.from_root(copies.numbers(time.perf_counter() - started))) / steps
 
     timed(2)  # compiles kernels, and lets DDP order its buckets
