@@ -72,7 +72,8 @@ def _add_cluster_options(stage: argparse.ArgumentParser, name: str) -> None:
         text = "list only the unfinished stages that this network needs"
         stage.add_argument("--inputs-of", choices=NETWORKS.values(), help=text)
         stage.add_argument("--no-stages", action="store_true", help="check the settings alone")
-        text = "start the run folder, and copy the settings to FILE, for jobs that start later"
+        stage.add_argument("--start", action="store_true", help="make them the run folder's own")
+        text = "copy the settings to FILE, for jobs that start later"
         stage.add_argument("--save", type=Path, metavar="FILE", help=text)
 
 
@@ -148,7 +149,8 @@ def _dispatch(options: argparse.Namespace) -> int:
     if options.command == "plan":
         from cmbhpc.stages.plan import plan
 
-        return plan(job, options.inputs_of, options.save, listing=not options.no_stages)
+        listing = not options.no_stages
+        return plan(job, options.inputs_of, options.save, listing=listing, start=options.start)
     if part := getattr(options, "part", None):
         job = replace(job, part=part)
     return run_stage(job, options.command, getattr(options, "theory", None))

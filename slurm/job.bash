@@ -83,7 +83,9 @@ on_torchrun() {
         ranks=$((TRAINING_RANKS_PER_NODE < cores ? TRAINING_RANKS_PER_NODE : cores))
     fi
     # This script runs on the first node, whose name need not resolve.
-    leader=$(sinfo --noheader --Node --nodes="$SLURMD_NODENAME" --Format=NodeAddr:255)
+    leader=$(sinfo --all --noheader --Node --nodes="$SLURMD_NODENAME" --Format=NodeAddr:255)
+    leader=${leader:-$SLURMD_NODENAME}
+    unset SLURM_GPUS_PER_TASK SLURM_TRES_PER_TASK # a node's one task needs all its GPUs
     # shellcheck disable=SC2016 # each node's shell fills in its own number
     step --nodes="$nodes" --ntasks="$nodes" --ntasks-per-node=1 --whole --cpu-bind=none \
         bash -c 'PET_NODE_RANK=$SLURM_NODEID exec "$@"' bash \
@@ -98,6 +100,7 @@ hand_over_to_gpus() {
     local nodes=$SLURM_JOB_NUM_NODES name
     [[ -z ${CMBHPC_SUBMITTED:-} ]] || fail "this job has no GPUs, though GPUS_PER_NODE asks for them"
     echo "This job has no GPUs, so it submits one that has:" >&2
+    [[ -z ${SLURM_JOB_ACCOUNT:-} ]] || export SBATCH_ACCOUNT=$SLURM_JOB_ACCOUNT
     for name in "${!SLURM_@}"; do [[ $name == SLURM_CONF ]] || unset "$name"; done
     exec "$root/slurm/submit.sh" --only "$1" --nodes "$nodes" "${options[@]}"
 }
@@ -116,4 +119,19 @@ train() {
     on_torchrun train "$1"
 }
 
+# Any command may rewrite the folder's settings, so later starts read a copy of the first one's.
+keep_settings() {
+    local copy=$out/logs/settings-job-${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}.toml
+    local word previous='' words=()
+    for word in "${options[@]}"; do
+        [[ $word == --theory* || $previous == --theory ]] || words+=("$word")
+        previous=$word
+    done
+    if [[ ! -f $copy || ($restarts == 0 && -z ${SLURM_ARRAY_JOB_ID:-}) ]]; then
+        cmbhpc_here plan --no-stages "--save=$copy" "${words[@]}"
+    fi
+    options+=("--config=$copy")
+}
+
 echo "Job $job, start $((restarts + 1)), on $SLURM_JOB_NODELIST, in $out" >&2
+[[ -n ${CMBHPC_SUBMITTED:-}${reads_only:-} ]] || keep_settings

@@ -20,6 +20,11 @@ read_site() {
     ((${#MODULES[@]} == 0)) || module load "${MODULES[@]}"
     set -u
 
+    for word in "${!OPTIONS[@]}"; do
+        [[ $word == all || -f $root/slurm/$word.sh ]] ||
+            fail "OPTIONS[$word] in $file is neither \`all\` nor the name of a script in slurm/"
+    done
+
     out=$SCRATCH_FOLDER/quick
     for word in "$@"; do
         [[ $previous != --out ]] || out=$word
@@ -55,14 +60,14 @@ cmbhpc_here() {
 }
 
 wants_gpus() {
-    [[ $1 == train_cvae || $1 == train_sphere ]] && ((GPUS_PER_NODE > 0))
+    [[ $1 == train_cvae || $1 == train_sphere || $1 == doctor_gpus ]] && ((GPUS_PER_NODE > 0))
 }
 
-# Sets `request` to the options of sbatch for the script that $1 names.
+# Sets `request` to the options of sbatch for the script $1, as the job $2.
 choose_request() {
     local own
     request=(${SBATCH_ACCOUNT:+"--account=$SBATCH_ACCOUNT"} --export=ALL)
-    if wants_gpus "$1"; then
+    if wants_gpus "$2"; then
         request+=("--gres=gpu:$GPUS_PER_NODE" "--ntasks-per-node=$GPU_CORES_PER_NODE")
         own=${GPU_PARTITION:-${SBATCH_PARTITION:-}}
     else

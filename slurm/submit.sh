@@ -32,6 +32,7 @@ read_site "${options[@]}"
 settings=$out/logs/settings-$(date +%Y%m%dT%H%M%S)-$$.toml
 [[ -z $only ]] || options+=(--no-stages)
 [[ -n $dry_run ]] || options+=("--save=$settings")
+[[ -n $dry_run || $only == doctor ]] || options+=(--start)
 stages=$(cmbhpc_here plan "${options[@]}")
 export CMBHPC_ROOT=$root CMBHPC_SUBMITTED=yes
 declare -A ids=()
@@ -50,11 +51,11 @@ after() {
 
 # submit NAME SCRIPT DEPENDENCY [WORD]...
 submit() {
-    local name=$1 script=$2 dependency=${3#,} id
-    choose_request "$script"
+    local name=$1 script=$2 dependency=$3 id
+    choose_request "$script" "$name"
     local command=(sbatch --parsable "--job-name=$name" "--output=${out//%/%%}/logs/%x-%j.out")
     command+=("${nodes[@]}" "${request[@]}")
-    [[ -z $dependency ]] || command+=("--dependency=${dependency%,}" --kill-on-invalid-dep=yes)
+    [[ -z $dependency ]] || command+=("--dependency=$dependency" --kill-on-invalid-dep=yes)
     command+=("$root/slurm/$script.sh" "${@:4}" "--out=$out" "--config=$settings")
     if [[ -n $dry_run ]]; then
         ids[$name]=$name
@@ -81,6 +82,7 @@ stage() {
 
 if [[ -n $only ]]; then
     submit "$only" "$only" "" "${theory[@]}"
+    if [[ $only == doctor ]] && wants_gpus doctor_gpus; then submit doctor_gpus doctor ""; fi
     exit
 fi
 stage "generate spectra"
@@ -91,12 +93,12 @@ stage "generate binned" train_emulator
 stage "train cvae" generate_binned
 stage "sample --theory cvae" train_cvae
 stage "generate surveys"
+stage "analyse" train_cvae generate_surveys
 stage "generate maps"
 stage "generate bands" generate_maps
 stage "train sphere" generate_bands
 stage "calibrate" train_sphere
 stage "exact" generate_maps
-# A chain without a result, or a failure among the maps, still leaves something to report.
-others=$(after afterany sample_camb sample_emulator sample_cvae calibrate exact)
-last=$(grep -x analyse <<<"$stages" || echo report)
-submit "$last" "$last" "$(after afterok train_cvae generate_surveys),$others"
+# A chain without a result, or any failure, still leaves something to report.
+submit report report \
+    "$(after afterany sample_camb sample_emulator sample_cvae calibrate exact train_cvae analyse)"

@@ -129,6 +129,21 @@ def test_doctor_finds_damage_which_generation_mends(tiny, call):
     assert shard.read_bytes() == intact
 
 
+def test_a_lost_manifest_hides_no_damage_and_an_array_mends_it(tiny, call):
+    folder = tiny / "data/spectra"
+    shard, manifest = next(folder.glob("shards/000004-*")), folder / "manifest.json"
+    intact = shard.read_bytes()
+    manifest.unlink()
+    shard.write_bytes(intact[:50])
+    found = cli("doctor", tiny, code=2)
+    assert f"{manifest} is missing" in found
+    assert f"{shard} is damaged" in found
+    shard.write_bytes(intact)
+    for part in ("0/2", "1/2"):
+        call("generate spectra", tiny, options=("--part", part))
+    assert len(cmbhpc.open_dataset(folder)) == 30
+
+
 @given(name=st.sampled_from(["manifest.json", "shards/000001*", "data.h5"]), data=st.data())
 def test_a_flipped_bit_never_changes_what_a_dataset_reads(tmp_path_factory, name, data):
     folder, table, mask = tmp_path_factory.mktemp("rows"), np.arange(90.0), np.linspace(0, 1, 900)

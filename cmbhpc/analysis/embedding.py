@@ -36,7 +36,9 @@ def map_latents(latents: Floats, *, seed: int) -> LatentMap:
         hidden_layer_sizes=(64, 32), alpha=0.01, solver="lbfgs", max_iter=1000, random_state=seed
     )
     mapper = TransformedTargetRegressor(
-        make_pipeline(RobustScaler(), network), transformer=StandardScaler()
+        make_pipeline(RobustScaler(), network),
+        transformer=StandardScaler(),
+        check_inverse=False,  # its tolerance is too tight for t-SNE's float32
     )
     taught, tested, answers, truth = train_test_split(latents, places, random_state=seed)
     r2 = mapper.fit(taught, answers).score(tested, truth)

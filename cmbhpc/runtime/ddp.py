@@ -107,6 +107,8 @@ def choose_device(wanted: str, world: World) -> torch.device:
     shortage = f"{world.size} ranks have {len(found)} GPUs between them"
     if wanted == "cuda":
         raise LaunchError(f"the device is set to cuda, but {shortage}: start one rank a GPU")
+    if not found and wanted == "auto" and "SLURM_GPUS_ON_NODE" in os.environ and world.is_root:
+        say("torch sees none of this job's GPUs, so training runs on the CPUs: run `cmbhpc doctor`")
     if found and world.is_root:
         say(f"{shortage}, so training runs on the CPUs; start one rank a GPU to use them")
     return torch.device("cpu")

@@ -11,7 +11,7 @@ from cmbhpc.store.files import write_text
 from cmbhpc.store.run import Product
 
 
-def plan(job: Job, inputs_of: str | None, save: Path | None, *, listing: bool) -> int:
+def plan(job: Job, inputs_of: str | None, save: Path | None, *, listing: bool, start: bool) -> int:
     """Print one stage a line."""
     stages: list[str] = []
     if inputs_of == "sphere":
@@ -22,9 +22,10 @@ def plan(job: Job, inputs_of: str | None, save: Path | None, *, listing: bool) -
         stages += checked_stages(job)
     if not job.world.is_root:
         return 0
-    if save:
+    if start:
         job.remember_settings()
         job.retire_outdated_results()
+    if save:
         write_text(save, to_toml(job.settings))
     for stage in dict.fromkeys(stages):
         print(stage)

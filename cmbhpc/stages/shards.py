@@ -85,7 +85,8 @@ def _is_last_part(job: Job, product: Product, numbers: range, own: Mapping[int, 
     if stored < len(numbers):
         return False
     remove_partials(folder, "shards/*")
-    return bool(made) or not job.run.is_done(product)
+    # A finished dataset's manifest may be damaged, so one task always writes it again.
+    return bool(made) or 0 in own or not job.run.is_done(product)
 
 
 def check_disk(job: Job, product: Product, size: int) -> None:

@@ -8,9 +8,9 @@ from cmbhpc.errors import StoreError
 from cmbhpc.runtime.checks import Finding
 from cmbhpc.runtime.world import World
 from cmbhpc.store.dataset import Dataset
-from cmbhpc.store.files import free_bytes, in_bytes, nearest_folder, write_text
+from cmbhpc.store.files import file_checksum, free_bytes, in_bytes, nearest_folder, write_text
 from cmbhpc.store.locks import is_locked, locked
-from cmbhpc.store.shards import MANIFEST
+from cmbhpc.store.shards import MANIFEST, VIRTUAL_FILE, matches_name, stored_shards
 from cmbhpc.store.tensors import load_tensors
 
 LITTLE_ROOM = 5e9
@@ -55,11 +55,22 @@ def damage_in(world: World, folder: Path) -> Iterator[str]:
     """In this rank's share of a stage's files."""
     if (folder / MANIFEST).is_file():
         yield from _damage_in_dataset(world, folder)
+    else:
+        yield from _damage_in_loose_shards(world, folder)
     for path in sorted(folder.glob("*.safetensors")) if world.is_root else ():
         try:
             load_tensors(path)
         except StoreError as error:
             yield str(error)
+
+
+def _damage_in_loose_shards(world: World, folder: Path) -> Iterator[str]:
+    if world.is_root and (folder / VIRTUAL_FILE).is_file():
+        yield f"{folder / MANIFEST} is missing"
+    shards = sorted(stored_shards(folder).values())
+    for path in (shards[number] for number in world.share(range(len(shards)))):
+        if not matches_name(path, file_checksum(path)):
+            yield f"{path} is damaged"
 
 
 def _damage_in_dataset(world: World, folder: Path) -> Iterator[str]:

@@ -44,6 +44,10 @@ def stored_shards(folder: Path) -> dict[int, Path]:
     return {int(path.name.split("-")[0]): path for path in folder.glob("shards/[0-9]*-*.h5")}
 
 
+def matches_name(path: Path, checksum: str) -> bool:
+    return path.stem.endswith(f"-{checksum[:_NAME_DIGITS]}")
+
+
 class ShardWriter:
     """Every rank makes one; each shard number must go to one rank only."""
 
@@ -55,7 +59,7 @@ class ShardWriter:
         """Describe shard `number`, computing it first unless an intact one is there."""
         path = self._found.get(number)
         checksum = file_checksum(path) if path else ""
-        reused = path is not None and path == self._path(number, checksum)
+        reused = path is not None and matches_name(path, checksum)
         if not reused:
             if path:
                 say(f"{path} is damaged: computing it again")

@@ -74,6 +74,11 @@ def test_a_dry_run_shows_the_dependencies_and_does_nothing(checkout):
     assert "--dependency=afterok:train_emulator " in lines["sample_emulator"]
     assert "--dependency=afterok:generate_binned " in lines["train_cvae"]
     assert "afterany:sample_camb:sample_emulator:sample_cvae:calibrate:exact" in shown
+    assert "--dependency=afterok:train_cvae:generate_surveys " in lines["analyse"]
+    checkout.set_site("GPUS_PER_NODE=2")
+    assert "--gres=gpu:2" in checkout.run("slurm/submit.sh", "--dry-run", "--only", "doctor")
+    checkout.set_site("OPTIONS[trian_cvae]=--hold")
+    assert "OPTIONS[trian_cvae]" in checkout.run("slurm/submit.sh", "--dry-run", code=2)
     assert not (checkout.path / "runs").exists()
     assert not execute(["squeue", "--noheader"])
 
@@ -99,6 +104,7 @@ def test_plain_sbatch_hands_training_to_the_sites_gpu_nodes(checkout, out):
     first = finish(checkout.sbatch("slurm/train_cvae.sh", "--out", out, *sets("cvae.epochs=1")))
     job = re.search(r"^(\d+) +train_cvae", first, re.MULTILINE)[1]
     assert "1 epochs in" in (text := finish(job))
+    assert "torch sees none of this job's GPUs" in text
     assert "on 2 x c" in text  # a rank for each of Slurm's stand-in GPUs
     assert field(job, "Partition") == ["gpu"]
 
@@ -127,6 +133,7 @@ def test_a_chain_outlives_its_time_limit_but_not_scancel(checkout, out):
     job = checkout.sbatch("slurm/sample_camb.sh", "--out", out, *sets(*endless))
     wait_for_text("camb chain: resuming", job)
     execute(["scontrol", "update", f"JobId={job}", "TimeLimit=3"])  # the warning is now due
+    (out / "config.toml").write_text("seed = 99")  # which the second start must not follow
     wait_for_text("stopped and saved", job)
     execute(["scontrol", "update", f"JobId={job}", "TimeLimit=60"])
     wait_for_text("camb chain: resuming", job, count=2)

@@ -41,7 +41,8 @@ def train_member(inputs: Inputs, member: Member) -> str:
         chosen = job.settings.cvae.model_copy(
             update=own | {"batch": sweep.batch, "epochs": sweep.epochs}
         )
-        with replicas(job.world, chosen.device) as alone:
+        # A campaign analyses on nodes without GPUs, wherever it trained.
+        with replicas(job.world, "cpu" if chosen.device == "cpu" else "auto") as alone:
             fit_cvae(job, chosen, inputs.experiment, alone, folder, sweep.rows)
     (folder / CHECKPOINT).unlink(missing_ok=True)
     return file_checksum(folder / MODEL_FILE)
