@@ -52,7 +52,7 @@ def test_a_gaussian_is_recovered(tmp_path, move):
 
 def test_effective_samples_predict_the_scatter_of_means(tmp_path):
     small = {"walkers": 16, "min_ess": 300}
-    runs = [run(tmp_path / "c", seed=seed, surrogate=small) for seed in range(40)]
+    runs = [run(tmp_path / str(seed), seed=seed, surrogate=small) for seed in range(40)]
     pulls = [samples[:, 0].mean() * np.sqrt(d.ess / COVARIANCE[0, 0]) for _, d, samples, _ in runs]
     assert 0.65 < np.sqrt(np.mean(np.square(pulls))) < 1.25
 
