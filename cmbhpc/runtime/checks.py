@@ -8,22 +8,15 @@ import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
-from typing import Literal, NamedTuple
 
 from cmbhpc.errors import LaunchError
+from cmbhpc.runtime.finding import Finding
 from cmbhpc.runtime.launch import mpirun
 from cmbhpc.runtime.mpi import MpiWorld, load_mpi
 from cmbhpc.runtime.threads import thread_count, usable_cores
 from cmbhpc.runtime.world import World, under_torchrun
 
 BROADCAST_BYTES, BROADCAST_SECONDS = 20_000_000, 60
-
-
-class Finding(NamedTuple):
-    """Anything but `ok` says how to mend it."""
-
-    level: Literal["ok", "warning", "problem"]
-    text: str
 
 
 def _node() -> str:

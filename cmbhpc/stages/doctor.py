@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 
 from cmbhpc.errors import CmbhpcError, StoreError
-from cmbhpc.runtime.checks import Finding, check_gpus, check_ranks, check_threads
+from cmbhpc.runtime.checks import check_gpus, check_ranks, check_threads
+from cmbhpc.runtime.finding import Finding
 from cmbhpc.runtime.world import World
 from cmbhpc.stages.job import Job
 from cmbhpc.stages.status import products

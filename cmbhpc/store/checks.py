@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cmbhpc.errors import StoreError
-from cmbhpc.runtime.checks import Finding
+from cmbhpc.runtime.finding import Finding
 from cmbhpc.runtime.world import World
 from cmbhpc.store.dataset import Dataset
 from cmbhpc.store.files import file_checksum, free_bytes, in_bytes, nearest_folder, write_text
