@@ -57,8 +57,12 @@ alone() {
 }
 
 on_mpi() {
+    local nodes=$SLURM_JOB_NUM_NODES tasks=()
+    # A training job asks for cores, and has no tasks.
+    [[ -n ${SLURM_NTASKS:-} ]] ||
+        tasks=(--nodes="$nodes" --ntasks=$((nodes * SLURM_CPUS_ON_NODE / ${SLURM_CPUS_PER_TASK:-1})))
     choose_python --sharens # without it, a node's ranks cannot read each other's memory
-    step --mpi="$MPI_PLUGIN" \
+    step --mpi="$MPI_PLUGIN" "${tasks[@]}" \
         env "OMP_NUM_THREADS=${OMP_NUM_THREADS:-${SLURM_CPUS_PER_TASK:-1}}" \
         "${python[@]}" -m cmbhpc "$@" "${options[@]}" --out="$out"
 }

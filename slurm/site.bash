@@ -65,13 +65,15 @@ wants_gpus() {
 
 # Sets `request` to the options of sbatch for the script $1, as the job $2.
 choose_request() {
-    local own
+    local own cores=--ntasks-per-node
+    # Slurm keeps a requeued job's number of tasks, and with it that of its nodes.
+    [[ $1 != train_cvae && $1 != train_sphere ]] || cores=--mincpus
     request=(${SBATCH_ACCOUNT:+"--account=$SBATCH_ACCOUNT"} --export=ALL)
     if wants_gpus "$2"; then
-        request+=("--gres=gpu:$GPUS_PER_NODE" "--ntasks-per-node=$GPU_CORES_PER_NODE")
+        request+=("--gres=gpu:$GPUS_PER_NODE" "$cores=$GPU_CORES_PER_NODE")
         own=${GPU_PARTITION:-${SBATCH_PARTITION:-}}
     else
-        request+=("--ntasks-per-node=$CORES_PER_NODE")
+        request+=("$cores=$CORES_PER_NODE")
         own=${SBATCH_PARTITION:-}
     fi
     [[ -z $own ]] || request+=("--partition=$own")

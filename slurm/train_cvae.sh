@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Make the CVAE's missing inputs, and train it with torchrun on every node.
 #SBATCH --job-name=train_cvae --output=slurm-%x-%j.out --open-mode=append
-#SBATCH --nodes=1 --ntasks-per-node=2 --time=4:00:00
+#SBATCH --nodes=1 --mincpus=2 --time=4:00:00
 #SBATCH --requeue --signal=B:USR1@180
 # shellcheck source=slurm/job.bash
 source "${CMBHPC_ROOT:-.}/slurm/job.bash" || exit
