@@ -9,6 +9,7 @@ set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 venv=$root/.venv
 python=$venv/bin/python
+new_enough='import sys; sys.exit(sys.version_info < (3, 14))'
 
 fail() {
     echo "run.sh: $*" >&2
@@ -16,16 +17,15 @@ fail() {
 }
 
 make_venv() {
-    local candidate candidates=(python3 python3.13 python3.12 python3.11 python)
-    [[ -z ${PYTHON:-} ]] || candidates=("$PYTHON")
-    for candidate in "${candidates[@]}"; do
-        if "$candidate" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
-            "$candidate" -m venv "$venv" ||
-                fail "$candidate could not make $venv (on Debian and Ubuntu, install python3-venv)"
-            return
-        fi
-    done
-    fail "none of ${candidates[*]} is Python 3.11 or newer; name one with PYTHON=/path/to/python"
+    local version interpreter
+    version=$(<"$root/.python-version")
+    interpreter=${PYTHON:-python$version}
+    # In the checkout, pyenv and uv follow .python-version.
+    [[ $interpreter != */* ]] || interpreter=$(realpath --no-symlinks -- "$interpreter")
+    (cd "$root" && "$interpreter" -c "$new_enough") 2>/dev/null ||
+        fail "$interpreter is missing or too old: install Python $version, or name it with PYTHON=/path/to/python"
+    (cd "$root" && "$interpreter" -m venv "$venv") ||
+        fail "$interpreter could not make $venv (on Debian and Ubuntu, install python$version-venv)"
 }
 
 install() {
@@ -43,6 +43,7 @@ set_up() {
     local extras=$1 stamp=$venv/installed${1//[][]/-} wanted
     wanted="$root ${CMBHPC_MPI:-} $(cat "$root/pyproject.toml" "$root/constraints.txt" | cksum)"
     [[ -x $python && -f $stamp && $(<"$stamp") == "$wanted" ]] && return
+    [[ ! -x $python ]] || "$python" -c "$new_enough" || fail "$venv has too old a Python: remove it"
     "$python" -m pip --version >/dev/null 2>&1 || make_venv
     echo "Installing into $venv; the first time takes a few minutes" >&2
     install --editable "$root$extras"

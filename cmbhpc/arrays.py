@@ -1,10 +1,10 @@
 """Array types shared by the layers."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Floats: TypeAlias = NDArray[np.floating[Any]]
-Ints: TypeAlias = NDArray[np.integer[Any]]
-Array: TypeAlias = NDArray[Any]
+type Floats = NDArray[np.floating[Any]]
+type Ints = NDArray[np.integer[Any]]
+type Array = NDArray[Any]

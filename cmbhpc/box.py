@@ -43,7 +43,7 @@ class Box:
         """Map points of the unit cube into the box."""
         return np.minimum(self.low + unit_points * (self.high - self.low), self.high)
 
-    def without(self, *names: str) -> "Box":
+    def without(self, *names: str) -> Box:
         """The box of the other parameters."""
         return Box(
             {name: span for name, span in self.ranges.items() if name not in names},
@@ -99,5 +99,5 @@ class Box:
         return {"ranges": list(self.ranges.items()), "fixed": self.fixed}
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "Box":
+    def from_json(cls, stored: Mapping[str, Any]) -> Box:
         return cls({name: (low, high) for name, (low, high) in stored["ranges"]}, stored["fixed"])

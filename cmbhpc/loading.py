@@ -26,7 +26,7 @@ _CLASSES = {
 }
 
 
-def load(folder: str | os.PathLike[str]) -> "Emulator | Templates | Cvae | Sphere | Predictor":
+def load(folder: str | os.PathLike[str]) -> Emulator | Templates | Cvae | Sphere | Predictor:
     """The model in a folder such as `runs/quick/models/emulator`."""
     arrays, facts = _read(Path(folder))
     module, name = _CLASSES[facts["model"]]
@@ -43,15 +43,15 @@ def load_templates(folder: Path) -> Templates:
     return Templates.from_stored(*_read(folder))
 
 
-def load_cvae(folder: Path) -> "Cvae":
+def load_cvae(folder: Path) -> Cvae:
     return cast("Cvae", load(folder))
 
 
-def load_sphere(folder: Path) -> "Sphere":
+def load_sphere(folder: Path) -> Sphere:
     return cast("Sphere", load(folder))
 
 
-def load_predictor(folder: Path) -> "Predictor":
+def load_predictor(folder: Path) -> Predictor:
     return cast("Predictor", load(folder))
 
 

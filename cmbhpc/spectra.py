@@ -37,7 +37,7 @@ class Spectra:
         return np.stack([self.tt, self.te, self.ee, bb], axis=-2)
 
     @classmethod
-    def from_stacked(cls, ell: Array, stacked: Floats) -> "Spectra":
+    def from_stacked(cls, ell: Array, stacked: Floats) -> Spectra:
         """The inverse of `stacked`."""
         return cls(ell, stacked[..., 0, :], stacked[..., 1, :], stacked[..., 2, :])
 

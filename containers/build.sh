@@ -5,7 +5,7 @@
 # Build the checkout into an image, by default containers/cmbhpc-cpu.sif or cmbhpc-cuda.sif.
 # pip's own torch is the CUDA build. TORCH names another: a wheel of the version in
 # constraints.txt, or the address of an index, such as that of PyTorch's CPU wheels.
-# BASE names a Debian 12 folder or image to start from, in place of Docker's debian:12-slim.
+# BASE names a Debian 12 folder or image with Python 3.14, in place of Docker's python image.
 set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)

@@ -50,7 +50,7 @@ def test_every_pool_gives_the_same_chain(tiny):
         chains.append((samples(tiny), samples(tiny, "camb")))
     assert not np.array_equal(chains[0][1][0], chains[0][1][2])
     for chain in chains[1:]:
-        assert all(map(np.array_equal, chain, chains[0]))
+        assert all(map(np.array_equal, chain, chains[0], strict=True))
 
 
 def test_a_users_own_files_survive(tiny):

@@ -115,7 +115,7 @@ class _Search:
         box = np.array([self.p_of_box(row) for row in residuals])
         beyond = np.where(box < BOX_LEVEL, np.log(LEVEL / np.maximum(box, 1e-300)), -np.inf)
         strongest = np.maximum((statistics - self._shifts).max(axis=1), beyond)
-        each = map(self._rank, self._null.T, statistics.T)
+        each = map(self._rank, self._null.T, statistics.T, strict=True)
         return np.column_stack([self._rank(self._strongest, strongest), *each])
 
 

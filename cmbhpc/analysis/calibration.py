@@ -43,7 +43,7 @@ class GpNormal:
     levels: Floats
 
     @classmethod
-    def fit(cls, mean: Floats, std: Floats, truth: Floats, *, worth: float = 1.0) -> "GpNormal":
+    def fit(cls, mean: Floats, std: Floats, truth: Floats, *, worth: float = 1.0) -> GpNormal:
         """`worth` is the share of the rows that are independent."""
         unit, squares = mean.std(axis=0) + 1e-300, ((truth - mean) / std) ** 2
         inputs = np.array([mean / unit, (std / unit) ** 2])
@@ -74,7 +74,7 @@ class GpNormal:
         return {f"gp_normal.{field.name}": getattr(self, field.name) for field in fields(self)}
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Array]) -> "GpNormal":
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> GpNormal:
         return cls(*(arrays[f"gp_normal.{field.name}"] for field in fields(cls)))
 
 
@@ -119,7 +119,7 @@ class Calibrators:
     reaches: Floats
 
     @classmethod
-    def fit(cls, mean: Floats, std: Floats, truth: Floats, *, worth: float = 1.0) -> "Calibrators":
+    def fit(cls, mean: Floats, std: Floats, truth: Floats, *, worth: float = 1.0) -> Calibrators:
         process = GpNormal.fit(mean, std, truth, worth=worth)
         fitted = cls(variance_scaling(mean, std, truth), process, np.empty(0))
         pulls = [(truth - mean) / std / fitted.factors(method, mean, std) for method in METHODS]
@@ -137,5 +137,5 @@ class Calibrators:
         } | self.process.to_arrays()
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Array]) -> "Calibrators":
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> Calibrators:
         return cls(arrays["variance_scaling"], GpNormal.from_arrays(arrays), arrays["reaches"])

@@ -49,9 +49,9 @@ def dependence(
     Gives `linear_cka`, `rbf_cka`, HSIC's `p_value` and its Benjamini-Hochberg `q_value`, each
     (parameters, latents + 1). The pairs are one family of tests, and the last column another.
     """
-    left = list(np.hsplit(parameters - parameters.mean(axis=0), parameters.shape[1]))
+    left: list[Floats] = list(np.hsplit(parameters - parameters.mean(axis=0), parameters.shape[1]))
     centred = latents - latents.mean(axis=0)
-    right = [*np.hsplit(centred, latents.shape[1]), centred]
+    right: list[Floats] = [*np.hsplit(centred, latents.shape[1]), centred]
     linear = [[cka(a, b) for b in right] for a in left]
     left, right = [*map(rbf_features, left)], [*map(rbf_features, right)]
     starts = [np.cumsum([0, *(each.shape[1] for each in side[:-1])]) for side in (left, right)]

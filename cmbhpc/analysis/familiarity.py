@@ -35,7 +35,7 @@ class Familiarity:
     limits: Floats  # chi^2, then the textures
 
     @classmethod
-    def fit(cls, response: Response, rows: Measured) -> "Familiarity":
+    def fit(cls, response: Response, rows: Measured) -> Familiarity:
         shapes, count = rows.shapes, len(response.couplings[0])
         expected = response.of_sources(rows.sources(response.templates, response.edges), shapes)
         misfits = _misfits(rows.powers, expected)
@@ -96,7 +96,7 @@ class Familiarity:
         return arrays | {f"familiarity.{name}": getattr(self, name) for name in _STORED}, facts
 
     @classmethod
-    def from_stored(cls, arrays: Mapping[str, Array], facts: Mapping[str, Any]) -> "Familiarity":
+    def from_stored(cls, arrays: Mapping[str, Array], facts: Mapping[str, Any]) -> Familiarity:
         own = (arrays[f"familiarity.{name}"] for name in _STORED)
         return cls(Response.from_stored(arrays, facts), *own)
 

@@ -165,7 +165,7 @@ class Predictor:
     def detects(self, found: Moments) -> Array:
         return np.asarray(self.significance(found) > (self.threshold or np.inf))
 
-    def with_threshold(self, threshold: float, found: Moments, truth: Floats) -> "Predictor":
+    def with_threshold(self, threshold: float, found: Moments, truth: Floats) -> Predictor:
         """Fit the field's intervals again on validation rows: apart, with and without a detection.
 
         Limits are shown for low estimates only, so they are calibrated on those alone.
@@ -231,7 +231,7 @@ class Predictor:
         return arrays | more | self.calibrators.to_arrays(), facts
 
     @classmethod
-    def from_stored(cls, arrays: Mapping[str, Array], facts: Mapping[str, Any]) -> "Predictor":
+    def from_stored(cls, arrays: Mapping[str, Array], facts: Mapping[str, Any]) -> Predictor:
         return cls(
             Sphere.from_stored(arrays, facts),
             Calibrators.from_arrays(arrays),

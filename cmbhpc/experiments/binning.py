@@ -37,7 +37,7 @@ class Binning:
     centres: Mapping[str, Floats]
 
     @classmethod
-    def from_weights(cls, ell: Array, weights: Mapping[str, Floats]) -> "Binning":
+    def from_weights(cls, ell: Array, weights: Mapping[str, Floats]) -> Binning:
         """Planck's convention: average C_ell with `weights`, then make it D_ell at the mean ell."""
         centres = {kind: weights[kind] @ ell / weights[kind].sum(axis=1) for kind in KINDS}
         windows = {

@@ -64,7 +64,7 @@ class Diagnosis:
     stuck_walkers: int
 
     @classmethod
-    def of(cls, chain: Floats) -> "Diagnosis":
+    def of(cls, chain: Floats) -> Diagnosis:
         kept = after_burn_in(chain)
         if len(kept) < FEWEST_STEPS:
             return cls(len(chain), float(len(chain)), 0.0, 0.0, 0)

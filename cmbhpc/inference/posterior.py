@@ -29,7 +29,7 @@ class Prior:
     start: Floats
 
     @classmethod
-    def from_settings(cls, box: Box, settings: Sample) -> "Prior":
+    def from_settings(cls, box: Box, settings: Sample) -> Prior:
         ranges = box.ranges | settings.field.ranges
         gaussians = {name: prior for name, prior in settings.priors.items() if prior != "flat"}
         if settings.calibration:

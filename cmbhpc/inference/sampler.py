@@ -81,7 +81,7 @@ class Chain:
         return save_tensors(path, arrays, facts)
 
     @classmethod
-    def load(cls, path: Path) -> "Chain":
+    def load(cls, path: Path) -> Chain:
         arrays, facts = load_tensors(path)
         fields: dict[str, Any] = arrays | facts | {"cost": Cost(**facts["cost"])}
         return cls(**fields)

@@ -29,7 +29,7 @@ class Observation:
     noise: Floats
 
     @classmethod
-    def of(cls, templates: Templates, maps: Maps, lmax: int) -> "Observation":
+    def of(cls, templates: Templates, maps: Maps, lmax: int) -> Observation:
         i, p = smoothing(maps.nside, lmax, maps.beam, maps.pixel_window)[:, 2:]
         in_i, in_p = (noise_levels(maps.noise) * ARCMIN) ** 2
         noise = np.outer([in_i, 0, in_p, in_p], dl_over_cl(np.arange(2, lmax + 1)))

@@ -34,7 +34,7 @@ def emulator_theory(emulator: Emulator, binning: Binning) -> Theory:
     return Theory(emulator.components, binning(emulator.basis_spectra()))
 
 
-def cvae_theory(cvae: "Cvae") -> Theory:
+def cvae_theory(cvae: Cvae) -> Theory:
     def components(points: Floats) -> Floats:
         return np.column_stack([cvae.components(points), np.ones(len(points))])
 

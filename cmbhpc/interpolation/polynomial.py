@@ -71,7 +71,7 @@ class Polynomial:
         return {f"{prefix}.{field.name}": getattr(self, field.name) for field in fields(self)}
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Array], prefix: str) -> "Polynomial":
+    def from_arrays(cls, arrays: Mapping[str, Array], prefix: str) -> Polynomial:
         """The inverse of `to_arrays`."""
         return cls(*(arrays[f"{prefix}.{field.name}"] for field in fields(cls)))
 

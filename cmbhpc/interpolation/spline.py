@@ -37,7 +37,7 @@ class Spline:
         return self.trend.to_arrays(prefix) | {f"{prefix}.{name}": own[name] for name in own}
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Array], prefix: str) -> "Spline":
+    def from_arrays(cls, arrays: Mapping[str, Array], prefix: str) -> Spline:
         own = (arrays[f"{prefix}.{name}"] for name in ("scales", "centres", "weights"))
         return cls(Polynomial.from_arrays(arrays, prefix), *own)
 

@@ -164,7 +164,7 @@ class Cvae(nn.Module):
         return arrays, {"model": "cvae", **facts, "error": self.error}
 
     @classmethod
-    def from_stored(cls, arrays: Mapping[str, Array], facts: Mapping[str, Any]) -> "Cvae":
+    def from_stored(cls, arrays: Mapping[str, Array], facts: Mapping[str, Any]) -> Cvae:
         """In double precision, which keeps a likelihood smooth, and ready for use."""
         with torch.random.fork_rng(devices=[]):  # loading leaves the user's random numbers alone
             model = cls(Architecture(**facts["architecture"]), Box.from_json(facts["box"]))

@@ -136,7 +136,7 @@ class Emulator:
         return arrays | {"basis": self.basis}, facts
 
     @classmethod
-    def from_stored(cls, arrays: Mapping[str, Array], facts: Mapping[str, Any]) -> "Emulator":
+    def from_stored(cls, arrays: Mapping[str, Array], facts: Mapping[str, Any]) -> Emulator:
         return cls(
             Coordinates(Box.from_json(facts["box"]), Polynomial.from_arrays(arrays, "acoustic")),
             Spline.from_arrays(arrays, "large_scales"),

@@ -49,7 +49,7 @@ class ChebyshevConv(nn.Module):
         """`signal` is (pixels, batch, channels), and `laplacian` is from `scaled_laplacian`."""
         terms = [signal.flatten(1)]
         for k in range(1, self.order):
-            product = _SymmetricProduct.apply(laplacian, terms[-1])  # type: ignore[no-untyped-call]
+            product = _SymmetricProduct.apply(laplacian, terms[-1])
             terms.append(product if k == 1 else 2 * product - terms[-2])
         filtered: Tensor = self.linear(torch.cat([t.view_as(signal) for t in terms], dim=-1))
         return filtered

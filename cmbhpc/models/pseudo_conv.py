@@ -67,7 +67,7 @@ class FirstBlock(nn.Module):
         if fused:
             from cmbhpc.models.sibling_kernel import LinearReluPool  # numba is slow to load
 
-            pooled: Tensor = LinearReluPool.apply(maps, folded, self.largest)  # type: ignore[no-untyped-call]
+            pooled: Tensor = LinearReluPool.apply(maps, folded, self.largest)
             return pooled
         rows = maps.reshape(len(maps), 3, -1, 4, 4).permute(0, 2, 3, 1, 4).flatten(3)
         return _pool(nn.functional.linear(rows, folded[:12].T, folded[12]), self.largest)

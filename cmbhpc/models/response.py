@@ -61,7 +61,7 @@ class Response:
         return arrays | {"edges": self.edges}, {"templates": facts}
 
     @classmethod
-    def from_stored(cls, arrays: Mapping[str, Array], facts: Mapping[str, Any]) -> "Response":
+    def from_stored(cls, arrays: Mapping[str, Array], facts: Mapping[str, Any]) -> Response:
         own = {key.removeprefix(_PREFIX): a for key, a in arrays.items() if key.startswith(_PREFIX)}
         couplings = tuple(arrays[f"coupling.{kind}"] for kind in range(4))
         return cls(Templates.from_stored(own, facts["templates"]), arrays["edges"], couplings)

@@ -45,12 +45,12 @@ class Moments:
     def std(self) -> Floats:
         return np.sqrt(np.diagonal(self.covariance, axis1=-2, axis2=-1))
 
-    def scaled(self, factors: Floats) -> "Moments":
+    def scaled(self, factors: Floats) -> Moments:
         """With each standard deviation multiplied, and the correlations kept."""
         outer = factors[..., :, None] * factors[..., None, :]
         return Moments(self.mean, self.aleatoric * outer, self.epistemic * outer)
 
-    def __getitem__(self, rows: Any) -> "Moments":
+    def __getitem__(self, rows: Any) -> Moments:
         return Moments(self.mean[rows], self.aleatoric[rows], self.epistemic[rows])
 
 
@@ -182,7 +182,7 @@ class Sphere(nn.Module):
         return arrays, {"model": "sphere", **facts, "error": self.error}
 
     @classmethod
-    def from_stored(cls, arrays: Mapping[str, Array], facts: Mapping[str, Any]) -> "Sphere":
+    def from_stored(cls, arrays: Mapping[str, Array], facts: Mapping[str, Any]) -> Sphere:
         stored = facts["architecture"] | {"targets": tuple(facts["architecture"]["targets"])}
         footprint = Footprint.from_stored(arrays, facts)
         with torch.random.fork_rng(devices=[]):  # loading leaves the user's random numbers alone

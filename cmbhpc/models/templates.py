@@ -28,7 +28,8 @@ def small_scale_nodes(first: float, lmax: int) -> Floats:
     fine = np.linspace(first, max(lmax, 2 * SPLIT_ELL), 2000)
     position = fine + 200 * np.log(fine)
     count = int((position[-1] - position[0]) / NODE_SPACING) + 2
-    return np.interp(np.linspace(position[0], position[-1], count), position, fine)
+    nodes: Floats = np.interp(np.linspace(position[0], position[-1], count), position, fine)
+    return nodes
 
 
 def stretched(ell: Floats, log_stretch: Floats) -> Floats:
@@ -156,7 +157,7 @@ class Templates:
         return arrays, {"model": "templates", **facts, "error": self.error}
 
     @classmethod
-    def from_stored(cls, arrays: Mapping[str, Array], facts: Mapping[str, Any]) -> "Templates":
+    def from_stored(cls, arrays: Mapping[str, Array], facts: Mapping[str, Any]) -> Templates:
         box = Box.from_json(facts["box"])
         families = {
             name: Family(

@@ -99,7 +99,7 @@ def exact_table(
 
 
 def prediction_parts(
-    found: "Prediction", box: Mapping[str, tuple[float, float]], source: str
+    found: Prediction, box: Mapping[str, tuple[float, float]], source: str
 ) -> list[Table | str]:
     std, rows = np.array(list(found.std.values())), []
     for index, name in enumerate(found.names):

@@ -126,7 +126,9 @@ def replicas(world: World, wanted_device: str) -> Iterator[Replicas]:
         return
     if not dist.is_initialized():
         _join_from_mpi(world)
-    yield Replicas(device, dist.new_group(backend="nccl" if device.type == "cuda" else "gloo"))
+    group = dist.new_group(backend="nccl" if device.type == "cuda" else "gloo")
+    assert isinstance(group, dist.ProcessGroup)  # every rank is a member
+    yield Replicas(device, group)
     dist.barrier()
     dist.destroy_process_group()
 

@@ -9,13 +9,12 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from threading import Lock
-from typing import Any, TypeVar
+from typing import Any
 
 from cmbhpc.errors import LaunchError
 from cmbhpc.runtime.threads import cap_threads, share_of_cores, usable_cores
 from cmbhpc.runtime.world import World, requested_ranks, under_launcher
 
-T = TypeVar("T")
 _POLL_SECONDS = 0.001
 
 
@@ -101,7 +100,7 @@ def abort_other_ranks(code: int) -> None:
         comm.Abort(code)
 
 
-def share_work(
+def share_work[T](
     world: World, count: int, work: Callable[[int], T], on_result: Callable[[T], None]
 ) -> list[T]:
     """Run `work(0)` to `work(count - 1)`, each on the first rank that is free.

@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import multiprocess
 import schwimmbad
@@ -16,8 +16,6 @@ from cmbhpc.runtime.stopping import stop_requests
 from cmbhpc.runtime.threads import cap_threads
 from cmbhpc.runtime.world import World
 
-T = TypeVar("T")
-
 # A pool pickles its callable with every task, so what is large lives here, in each worker.
 _shared: Any = None
 
@@ -27,7 +25,7 @@ def _install(shared: Any) -> None:
     _shared = shared
 
 
-def _guarded(function: Callable[[Any, Any], T], task: Any) -> tuple[T | None, str, float]:
+def _guarded[T](function: Callable[[Any, Any], T], task: Any) -> tuple[T | None, str, float]:
     """MPIPool answers an exception by aborting with exit code 0, so none may escape."""
     started = time.process_time()
     try:
@@ -48,7 +46,7 @@ class Workers:
         """A clock: the CPU time of the tasks, and of this process while it is not waiting."""
         return time.process_time() + self._elsewhere
 
-    def map(self, function: Callable[[Any, Any], T], tasks: Sequence[Any]) -> list[T]:
+    def map[T](self, function: Callable[[Any, Any], T], tasks: Sequence[Any]) -> list[T]:
         before = time.process_time()
         call = partial(_guarded, function)
         answers = self._watched(call, tasks) if self._processes else self._pool.map(call, tasks)

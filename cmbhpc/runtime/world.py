@@ -3,9 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 # In order of trust: mpirun inside a Slurm job sets its own size beside that of its helper step.
 _SIZE_VARIABLES = ("CMBHPC_RANKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
@@ -29,13 +27,13 @@ class World:
         """Each rank's value, on every rank."""
         return [value]
 
-    def on_root(self, action: Callable[[], T]) -> T:
+    def on_root[T](self, action: Callable[[], T]) -> T:
         """Run `action` on rank 0 while the others wait, and give every rank its result."""
         result: T = self.broadcast(action() if self.is_root else None)
         return result
 
     @contextmanager
-    def held_by_root(self, context: AbstractContextManager[T]) -> Iterator[T]:
+    def held_by_root[T](self, context: AbstractContextManager[T]) -> Iterator[T]:
         """Rank 0 enters `context`, such as a lock, while the others wait. All get its value."""
         with ExitStack() as held:
             yield self.on_root(lambda: held.enter_context(context))

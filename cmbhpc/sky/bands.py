@@ -49,7 +49,7 @@ class BandMeter:
         used = weights if window is None else weights * window
         return powers / max(np.mean(used**2, dtype=float), 1e-30), textures
 
-    def _plane(self, patch: int) -> "_Plane":
+    def _plane(self, patch: int) -> _Plane:
         twin = twin_patch(patch)
         if twin not in self._planes:
             self._planes[twin] = _Plane(self.footprint.nside, twin, self.edges)

@@ -78,7 +78,7 @@ def read_sky(
     return maps
 
 
-def _stokes_columns(table: "_Table", wanted: Sequence[str] | None) -> list[int]:
+def _stokes_columns(table: _Table, wanted: Sequence[str] | None) -> list[int]:
     if wanted:
         found = [[i for i, name in enumerate(table.names) if name == w.upper()] for w in wanted]
     else:
@@ -91,7 +91,7 @@ def _stokes_columns(table: "_Table", wanted: Sequence[str] | None) -> list[int]:
     raise InputError(f"{listed}: say which are I, Q and U, as in --columns I Q U")
 
 
-def _to_microkelvin(table: "_Table", column: int, given: str | None) -> float:
+def _to_microkelvin(table: _Table, column: int, given: str | None) -> float:
     def factor(unit: str) -> float | None:
         found = re.fullmatch(_UNIT, re.sub(r"[\s_,{}()\[\]\\$-]", "", unit).lower())
         return _PREFIXES[found[1]] if found else None
@@ -123,7 +123,7 @@ class _Table:
     header: dict[str, str]
 
     @classmethod
-    def read(cls, path: Path) -> "_Table":
+    def read(cls, path: Path) -> _Table:
         try:
             maps, cards = hp.read_map(path, field=None, nest=None, h=True, dtype=np.float32)
             cards = [*fits.getheader(path, 0).items(), *cards]

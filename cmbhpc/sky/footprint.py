@@ -56,5 +56,5 @@ class Footprint:
         return {} if self.mask is None else {"mask": self.mask}, {"footprint": facts}
 
     @classmethod
-    def from_stored(cls, arrays: Mapping[str, Array], facts: Mapping[str, Any]) -> "Footprint":
+    def from_stored(cls, arrays: Mapping[str, Array], facts: Mapping[str, Any]) -> Footprint:
         return cls(**facts["footprint"], mask=arrays.get("mask"))

@@ -38,7 +38,7 @@ COMMANDS = {
 }
 
 
-def run_stage(job: "Job", name: str, theory: str | None = None) -> int:
+def run_stage(job: Job, name: str, theory: str | None = None) -> int:
     """Run one command on these ranks, and return its exit code."""
     command = COMMANDS[name]
     stage = getattr(import_module(f"cmbhpc.stages.{command.module}"), command.function)

@@ -44,6 +44,6 @@ def generate_bands(job: Job) -> None:
 def _measure(maps: Dataset, meter: BandMeter, start: int, stop: int) -> Rows:
     columns = {name: maps[name][start:stop] for name in maps.manifest["columns"]}
     with threadpool_limits(1, "blas"):  # the last bit of a BLAS sum can depend on the threads
-        found = map(meter, columns.pop("maps"), columns["patch"].tolist())
+        found = map(meter, columns.pop("maps"), columns["patch"].tolist(), strict=True)
         powers, textures = map(np.array, zip(*found, strict=True))
     return Rows(columns | {"powers": powers, "textures": textures})

@@ -37,7 +37,7 @@ class Plan:
     external: SpaceFilling
 
     @classmethod
-    def of(cls, chosen: Maps, box: Box, seed: int) -> "Plan":
+    def of(cls, chosen: Maps, box: Box, seed: int) -> Plan:
         main = SpaceFilling(chosen.design, box, chosen.cosmologies, seed, "maps")
         external = SpaceFilling("random", box, chosen.external, chosen.external_seed, "external")
         return cls(chosen, main, external)

@@ -37,7 +37,7 @@ class Skies:
     splits: dict[str, range]
 
     @classmethod
-    def of(cls, job: Job, product: Product) -> "Skies":
+    def of(cls, job: Job, product: Product) -> Skies:
         job.world.on_root(lambda: job.run.require(product))
         dataset = open_dataset(job.run.folder(product))
         labels = dataset.read_together(job.world, [*job.sky_box.names, "split", "patch"])

@@ -52,7 +52,7 @@ class Dataset:
     def __iter__(self) -> Iterator[str]:
         return iter(self.keys())
 
-    def __getitem__(self, name: str) -> "Column | Array":
+    def __getitem__(self, name: str) -> Column | Array:
         if name in self.manifest["columns"]:
             return Column(self, name)
         if name not in self.manifest["constants"]:
@@ -60,7 +60,7 @@ class Dataset:
         try:
             with open_hdf5(self.folder / VIRTUAL_FILE) as file:
                 constant = np.asarray(file[name])
-        except (OSError, KeyError, ValueError, RuntimeError):  # HDF5 has many words for damage
+        except OSError, KeyError, ValueError, RuntimeError:  # HDF5 has many words for damage
             raise _damaged(self.folder / VIRTUAL_FILE) from None
         if array_checksum({name: constant}) != self.manifest["constant_checksums"][name]:
             raise _damaged(self.folder / VIRTUAL_FILE)

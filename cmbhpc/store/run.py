@@ -55,7 +55,7 @@ class Product:
     command: str
     folder: str
     settings: dict[str, Any]
-    needs: tuple["Product", ...] = ()
+    needs: tuple[Product, ...] = ()
     exports: tuple[str, ...] = ()
 
     @property

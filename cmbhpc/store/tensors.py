@@ -41,7 +41,7 @@ def peek(path: Path) -> tuple[dict[str, list[int]], dict[str, Any]]:
         with safe_open(path, "numpy") as file:
             shapes = {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
             return shapes, json.loads(file.metadata()["facts"])
-    except (SafetensorError, ValueError, KeyError):
+    except SafetensorError, ValueError, KeyError:
         raise _damaged(path) from None
 
 
@@ -56,7 +56,7 @@ def load_tensors(path: Path) -> tuple[dict[str, Array], dict[str, Any]]:
             metadata = file.metadata() or {}
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         intact = array_checksum(arrays, metadata.get("facts", "")) == metadata.get("sha256")
-    except (SafetensorError, TypeError):  # the latter, if a dtype's name is damaged
+    except SafetensorError, TypeError:  # the latter, if a dtype's name is damaged
         intact = False
     if not intact:
         raise _damaged(path)

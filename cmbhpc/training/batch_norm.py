@@ -37,7 +37,7 @@ class GlobalBatchNorm(nn.BatchNorm1d):
         local_variance, local_mean = (m.double() for m in torch.var_mean(input, axes, correction=0))
         moments = [torch.ones_like(local_mean), local_mean, local_variance + local_mean**2]
         weighted = torch.stack(moments) * (input.numel() // input.shape[1])
-        count, total, squares = _Total.apply(weighted, self.replicas)  # type: ignore[no-untyped-call]
+        count, total, squares = _Total.apply(weighted, self.replicas)
         mean = total / count
         variance = squares / count - mean**2
         with torch.no_grad():

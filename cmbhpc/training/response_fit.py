@@ -25,7 +25,7 @@ class Measured:
     def __len__(self) -> int:
         return len(self.points)
 
-    def __getitem__(self, rows: Array | slice) -> "Measured":
+    def __getitem__(self, rows: Array | slice) -> Measured:
         return Measured(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     @property

@@ -36,7 +36,7 @@ class Direct(NamedTuple):
     tables: Floats  # (rows, components, 4, ell from 2)
     angles: Floats  # (rows, components): the angle that sets where each one's peaks lie
 
-    def rows(self, part: slice | Ints) -> "Direct":
+    def rows(self, part: slice | Ints) -> Direct:
         return Direct(self.components, self.points[part], self.tables[part], self.angles[part])
 
 

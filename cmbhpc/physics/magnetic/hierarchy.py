@@ -11,7 +11,7 @@ loops run over lanes, which the compiler turns into vector instructions.
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 from numba import njit
@@ -36,14 +36,12 @@ _STAGES = np.array(
 )
 _OPTIONS: dict[str, Any] = {"cache": True, "error_model": "numpy", "fastmath": {"contract", "arcp"}}
 
-F = TypeVar("F", bound=Callable[..., Any])
 
-
-def _compiled(function: F, inline: Any = "never") -> F:
+def _compiled[F: Callable[..., Any]](function: F, inline: Any = "never") -> F:
     return cast(F, njit(inline=inline, **_OPTIONS)(function))
 
 
-def _inlined(function: F) -> F:
+def _inlined[F: Callable[..., Any]](function: F) -> F:
     return _compiled(function, "always")
 
 

@@ -27,7 +27,7 @@ class History:
     last_scattering: float
 
     @classmethod
-    def of(cls, cosmology: Mapping[str, float]) -> "History":
+    def of(cls, cosmology: Mapping[str, float]) -> History:
         data = camb.get_background(background_parameters(cosmology))
         matter, radiation = data.grhoc + data.grhob, data.grhog + data.grhornomass
 
