@@ -58,6 +58,7 @@ def stop_at_step(monkeypatch, step):
     monkeypatch.setattr(Trainer, "train_step", signalling)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stage", "kills"),
     [(SPECTRA, 2), (CVAE, 1), (CHAIN, 1)],

@@ -118,7 +118,6 @@ def test_the_training_rows_are_marked_as_emulated(quick):
     assert [rows[kind].shape[1] for kind in ("tt", "te", "ee")] == [83, 66, 66]
 
 
-@pytest.mark.slow
 def test_an_upper_limit_on_the_field_from_plik_lite(models, plik):
     """Against a profile likelihood that is built from the public functions."""
     field = ("sample.field.B1Mpc=[0, 8]", "sample.field.beta=17", "sample.check_points=16")

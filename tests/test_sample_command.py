@@ -40,6 +40,7 @@ def test_a_second_run_repeats_no_work(tiny):
         assert result(tiny, theory) == old
 
 
+@pytest.mark.slow
 def test_every_pool_gives_the_same_chain(tiny):
     chains, two_moves = [], ("sample.camb.max_steps=3", "sample.camb.max_seconds=inf")
     for pool, ranks in (("mpi", 3), ("multiprocessing", 1), ("serial", 1)):

@@ -119,6 +119,7 @@ def test_points_where_the_theory_fails_are_counted_and_rejected(tmp_path):
     chain, _, samples, _ = run(tmp_path / "c", components=fails_above)
     assert chain.cost.failures > 0.05 * chain.cost.evaluations
     assert samples[:, 0].max() <= 0.05
+    assert np.isfinite(chain.log_probability).all()
 
 
 def test_a_slow_chain_resumes_exactly(tmp_path):

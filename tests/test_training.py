@@ -155,7 +155,7 @@ def test_soap_starts_as_adamw_and_then_beats_it():
     assert soap[-1] < adam[-1] / 10
 
 
-@pytest.mark.parametrize("recipe", ["tuned", "paper"])
+@pytest.mark.parametrize("recipe", ["tuned", pytest.param("paper", marks=pytest.mark.slow)])
 def test_a_killed_training_resumes_exactly(tiny, tmp_path, recipe):
     settings = (f"cvae.recipe={recipe}", "cvae.epochs=6", "cvae.checkpoint_seconds=0.1")
     one_thread = {"OMP_NUM_THREADS": "1"}

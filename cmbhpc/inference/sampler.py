@@ -28,6 +28,7 @@ from cmbhpc.store.tensors import load_tensors, save_tensors
 
 FIRST_ROUND = 250  # steps of a surrogate's ensembles, before the first look at them
 LONGEST_ROUND = 2000
+START_ATTEMPTS = 30  # failures beyond these withhold the chain anyway
 
 
 class Target(Protocol):
@@ -199,6 +200,12 @@ class Sampler:
         rng = stream(self._seed, f"{self._theory} start")
         points = scatter(peak, covariance, prior, count=shape[1] * shape[2], rng=rng)
         values = cost.count(self._evaluate("log_probability", np.vstack([peak, points])))
+        # A walker that starts deep where the theory fails may never leave.
+        for _ in range(START_ATTEMPTS):
+            if not len(stranded := np.flatnonzero(values[1:] == -np.inf)):
+                break
+            points[stranded] = scatter(peak, covariance, prior, count=len(stranded), rng=rng)
+            values[1 + stranded] = cost.count(self._evaluate("log_probability", points[stranded]))
         chi2 = float(-2 * values[0] - np.sum(prior.residuals(peak) ** 2))
         self._charge(cost)
         return Chain(points.reshape(*shape, -1), values[1:].reshape(shape), peak, chi2, cost)
