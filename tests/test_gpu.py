@@ -37,6 +37,7 @@ def test_with_the_same_noise_a_gpu_takes_the_steps_of_a_cpu(monkeypatch):
         return torch.tensor(rng.normal(size=shape)).to(batch.rows)
 
     monkeypatch.setattr(Batch, "noise", lambda batch, columns: drawn(batch, batch.size, columns))
+    monkeypatch.setattr(Batch, "signs", lambda batch, columns: batch.noise(columns).sign())
     monkeypatch.setattr(Batch, "shared_noise", drawn)
     assert_same(ddp_steps.alone("cuda", cuda_graph=False), ddp_steps.alone("cpu"))
 

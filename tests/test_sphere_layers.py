@@ -83,6 +83,14 @@ def test_the_fast_body_is_the_plain_one(pooling):
     torch.testing.assert_close(body.eval()(maps, None, centre, spread), plain.eval()(standardised))
 
 
+def test_signs_are_fair_and_independent():
+    signs = source(torch.zeros(20_000, 1), 0).signs(19)
+    assert signs.shape == (20_000, 19)
+    assert signs.unique().tolist() == [-1, 1]
+    assert signs.mean(dim=0).abs().max() < 0.03
+    assert (signs.T @ signs / len(signs) - torch.eye(19)).abs().max() < 0.03
+
+
 def test_flipout_has_the_distribution_of_sampled_weights():
     layer, row = Flipout(5, 3).double(), torch.randn(5, dtype=torch.float64)
     layer.raw_scale.data.normal_()

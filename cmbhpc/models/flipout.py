@@ -11,13 +11,13 @@ HIDDEN = (256, 128, 64)
 
 
 class Noise(Protocol):
-    """Unit Gaussians that are the same on any number of ranks."""
+    """Random numbers that are the same on any number of ranks."""
 
-    def noise(self, columns: int) -> Tensor:
-        """(rows, columns): each row has its own."""
+    def signs(self, columns: int) -> Tensor:
+        """Plus or minus one, (rows, columns): each row has its own."""
 
     def shared_noise(self, count: int) -> Tensor:
-        """(count,): for the whole batch."""
+        """Unit Gaussians, (count,): for the whole batch."""
 
 
 class Flipout(nn.Module):
@@ -45,7 +45,7 @@ class Flipout(nn.Module):
         if self.raw_scale is None:
             return outputs
         change = self.scale * source.shared_noise(self.mean.numel()).view_as(self.mean)
-        signs = rows.new_ones(()).copysign(source.noise(sum(self.mean.shape)))
+        signs = source.signs(sum(self.mean.shape)).to(rows.dtype)
         after, before = signs[:, : len(self.mean)], signs[:, len(self.mean) :]
         return torch.addcmul(outputs, functional.linear(rows * before, change), after)
 

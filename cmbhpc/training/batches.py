@@ -36,6 +36,13 @@ class Batch:
         whole = torch.randn(self.size, columns, generator=self.generator, device=self.rows.device)
         return whole[self.share].to(self.rows.dtype)
 
+    def signs(self, columns: int) -> Tensor:
+        """Plus or minus one for these rows. Every rank draws them all, so a draw gives eight."""
+        device, shape = self.rows.device, (self.size, math.ceil(columns / 8))
+        drawn = torch.randint(256, shape, generator=self.generator, device=device)[self.share]
+        bits = torch.arange(256, device=device)[:, None] >> torch.arange(8, device=device) & 1
+        return torch.embedding((2 * bits - 1).to(self.rows.dtype), drawn).flatten(1)[:, :columns]
+
     def shared_noise(self, count: int) -> Tensor:
         """Unit Gaussians that all rows and ranks have in common."""
         drawn = torch.randn(count, generator=self.generator, device=self.rows.device)
