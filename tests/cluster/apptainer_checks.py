@@ -49,7 +49,7 @@ def test_it_is_read_only_and_runs_its_own_code(tmp_path):
 
 
 def test_the_hosts_mpi_library_can_replace_the_images(tmp_path):
-    library = next(Path(sys.prefix, "lib").glob("libmpi.so*"))
+    library = next(Path(sys.prefix, "lib").glob("libmpi.so.*"))
     host = ("--sharens", "--bind", sys.prefix, "--env", f"MPI4PY_LIBMPI={library}")
     script = f"""if True:
         from mpi4py import MPI
@@ -62,7 +62,8 @@ def test_the_hosts_mpi_library_can_replace_the_images(tmp_path):
 
 def test_both_pipelines_run_offline_with_empty_caches(generated, tmp_path):
     out, cache = copy_of(generated, tmp_path / "run"), tmp_path / "cache"
-    image = in_image(tmp_path, "--env", f"CMBHPC_CACHE={cache}")
+    cache.mkdir()
+    image = in_image(tmp_path, "--bind", f"{cache}:/tmp/cmbhpc-cache-{os.getuid()}")
     log = offline(*image, "cmbhpc", "run", "--out", out, *sets(*SETTINGS, "maps.pixel_window=true"))
     assert log.count("s on 2 x cpu") == 2
     assert (out / "results/triangle.png").is_file()
