@@ -96,12 +96,14 @@ class RunFolder:
 
     def write_config(self, text: str) -> None:
         path = self.path / CONFIG
-        if path.exists() and not path.read_bytes().startswith(CONFIG_MARK.encode()):
-            kept = self.path / "superseded" / f"config-{secrets.token_hex(6)}.toml"
-            kept.parent.mkdir(exist_ok=True)
-            path.replace(kept)
-            say(f"{path} was not written by cmbhpc: moved to {kept}")
-        write_text(path, CONFIG_MARK + text)
+        with locked(self.path / LOCKS / CONFIG, path, wait=True):
+            remove_partials(self.path, CONFIG)
+            if path.exists() and not path.read_bytes().startswith(CONFIG_MARK.encode()):
+                kept = self.path / "superseded" / f"config-{secrets.token_hex(6)}.toml"
+                kept.parent.mkdir(exist_ok=True)
+                path.replace(kept)
+                say(f"{path} was not written by cmbhpc: moved to {kept}")
+            write_text(path, CONFIG_MARK + text)
 
     def remove(self, patterns: Iterable[str]) -> None:
         """For files that are about to be derived again."""

@@ -32,9 +32,11 @@ RANK_CASES = {
     "maps": ("maps", ("maps.cosmologies=4000",), 0),
     "cvae": ("cvae", ("cvae.epochs=2",), 1024),
     "cvae-cluster": ("cvae", ("cvae.epochs=2", "cvae.width=128"), 4096),
+    "cvae-large": ("cvae", ("cvae.epochs=3", "cvae.width=128"), 16384),
     "cvae-paper": ("cvae", ("cvae.epochs=2", "cvae.recipe=paper"), 32768),
     "harmonic": ("sphere", ("sphere.epochs=1",), 512),
     "harmonic-cluster": ("sphere", ("sphere.epochs=2",), 2048),
+    "harmonic-large": ("sphere", ("sphere.epochs=3",), 16384),
     "sphere-paper": ("sphere", ("sphere.epochs=1", "sphere.recipe=paper"), 32),
 }
 
