@@ -1,5 +1,8 @@
 """The sampler and its verdicts, on posteriors that are known in closed form."""
 
+import subprocess
+import sys
+
 import emcee
 import numpy as np
 import pytest
@@ -191,3 +194,15 @@ def test_a_straightened_move_keeps_the_distribution():
     sampler.run_mcmc(np.random.default_rng(0).normal(size=(200, 2)), 400)
     assert sampler.get_chain(flat=True).mean(axis=0) == pytest.approx([0, 0], abs=0.06)
     assert sampler.get_chain(flat=True).std(axis=0) == pytest.approx([1, 1], abs=0.05)
+
+
+def test_a_pool_ends_although_its_workers_outlive_sigterm():
+    script = """if True:
+        import time
+        from cmbhpc.runtime.pools import open_pool
+        from cmbhpc.runtime.stopping import stop_requests
+        from cmbhpc.runtime.world import World
+        with stop_requests(), open_pool("multiprocessing", World(), None, processes=2) as workers:
+            workers._pool.map_async(time.sleep, [300, 300], chunksize=1)
+            time.sleep(0.3)"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=60)

@@ -34,6 +34,16 @@ def _guarded[T](function: Callable[[Any, Any], T], task: Any) -> tuple[T | None,
         return None, traceback.format_exc(), 0.0
 
 
+class _MultiPool(schwimmbad.MultiPool):  # type: ignore[misc]
+    """A dead worker's replacement inherits the sampler's handler, and would outlive SIGTERM."""
+
+    @staticmethod
+    def Process(context: Any, **options: Any) -> Any:
+        process = context.Process(**options)
+        process.terminate = process.kill
+        return process
+
+
 class Workers:
     """Calls `function(shared, task)` in a pool, and counts the time spent computing."""
 
@@ -83,7 +93,7 @@ def open_pool(name: str, world: World, shared: Any, *, processes: int) -> Iterat
     if name == "serial":
         yield Workers(schwimmbad.SerialPool(), name, 1)
     elif name == "multiprocessing":
-        pool = schwimmbad.MultiPool(processes, _start_worker, (shared,))
+        pool = _MultiPool(processes, _start_worker, (shared,))
         try:
             yield Workers(pool, name, processes)
         finally:
