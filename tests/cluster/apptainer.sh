@@ -11,8 +11,8 @@ flavour=cuda
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 export TORCH BASE=$folder/debian CMBHPC_TEST_IMAGE=$folder/cmbhpc-$flavour.sif
 
+tests/cluster/install.sh debootstrap iproute2
 if [[ ! -d $BASE ]]; then
-    tests/cluster/install.sh debootstrap
     mkdir -p "$folder"
     debootstrap --variant=minbase bookworm "$BASE.partial" >/dev/null
     ./run.sh setup
