@@ -20,8 +20,8 @@ make_venv() {
     local version interpreter
     version=$(<"$root/.python-version")
     interpreter=${PYTHON:-python$version}
-    # In the checkout, pyenv and uv follow .python-version.
     [[ $interpreter != */* ]] || interpreter=$(realpath --no-symlinks -- "$interpreter")
+    # In the checkout, pyenv and uv follow .python-version.
     (cd "$root" && "$interpreter" -c "$new_enough") 2>/dev/null ||
         fail "$interpreter is missing or too old: install Python $version, or name it with PYTHON=/path/to/python"
     (cd "$root" && "$interpreter" -m venv "$venv") ||
